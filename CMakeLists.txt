@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.25)
+project(lamella VERSION 0.1.0 LANGUAGES CXX)
+
+option(LAMELLA_TESTS "Build the tests and benchmarks" ON)
+option(LAMELLA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+include(cmake/Compiler.cmake)
+include(cmake/Targets.cmake)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# A folder includes only the folders before it.
+foreach(folder os block transport worker catalog image vm host api cli)
+  add_subdirectory(src/${folder})
+endforeach()
+
+if(LAMELLA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,18 @@
+# lamella_library(NAME SOURCES ... [PUBLIC ...] [PRIVATE ...]) makes the library lamella_NAME.
+function(lamella_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  add_library(lamella_${name} STATIC ${ARG_SOURCES})
+  target_include_directories(lamella_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(lamella_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()
+
+# lamella_test(NAME SOURCES ... LINK ...) makes the GoogleTest program NAME_test.
+function(lamella_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
+  add_executable(${name}_test ${ARG_SOURCES})
+  target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name}_test PRIVATE ${ARG_LINK} GTest::gtest_main)
+  set_target_properties(${name}_test PROPERTIES
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
+endfunction()

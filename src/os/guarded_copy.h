@@ -1,0 +1,12 @@
+#pragma once
+#include <cstddef>
+
+namespace lamella::os {
+
+// Installs the SIGBUS handler, once. Faults outside a guarded copy go to the previous handler.
+void prepare_guarded_copy();
+
+// memcpy that returns false, having copied any part, if either side raises SIGBUS.
+[[nodiscard]] bool guarded_copy(void* to, const void* from, std::size_t bytes) noexcept;
+
+}  // namespace lamella::os

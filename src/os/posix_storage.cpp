@@ -1,0 +1,182 @@
+#include "os/posix_storage.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "os/error.h"
+#include "os/files.h"
+#include "os/guarded_copy.h"
+
+namespace lamella::os {
+namespace {
+
+int errno_unless_zero(long result) { return result == 0 ? 0 : errno; }
+
+std::uint64_t size_of(int fd) {
+  struct stat info{};
+  return ::fstat(fd, &info) == 0 ? static_cast<std::uint64_t>(info.st_size) : 0;
+}
+
+// Repeats a preadv-like call until every buffer is done.
+template <typename Call>
+int transfer(std::uint64_t at, Buffers buffers, Call call) {
+  std::size_t into_first = 0;
+  for (;;) {
+    while (!buffers.empty() && into_first >= buffers[0].iov_len) {
+      into_first -= buffers[0].iov_len;
+      buffers = buffers.subspan(1);
+    }
+    if (buffers.empty()) return 0;
+    const iovec rest{static_cast<std::byte*>(buffers[0].iov_base) + into_first,
+                     buffers[0].iov_len - into_first};
+    const ssize_t moved =
+        into_first > 0 ? call(&rest, 1, at)
+                       : call(buffers.data(), std::min<std::size_t>(buffers.size(), IOV_MAX), at);
+    if (moved < 0 && errno == EINTR) continue;
+    if (moved <= 0) return moved == 0 ? ENODATA : errno;
+    at += static_cast<std::uint64_t>(moved);
+    into_first += static_cast<std::size_t>(moved);
+  }
+}
+
+class PosixWindow final : public Window {
+ public:
+  explicit PosixWindow(Mapping mapping) : mapping_(std::move(mapping)) {}
+
+  bool load(std::size_t at, void* out, std::size_t bytes) noexcept override {
+    return guarded_copy(out, mapping_.data() + at, bytes);
+  }
+  bool store(std::size_t at, const void* in, std::size_t bytes) noexcept override {
+    return guarded_copy(mapping_.data() + at, in, bytes);
+  }
+
+ private:
+  Mapping mapping_;
+};
+
+class PosixFile final : public File {
+ public:
+  explicit PosixFile(Fd fd) : fd_(std::move(fd)) {
+    struct statfs info{};
+    in_memory_ = ::fstatfs(fd_.get(), &info) == 0 && info.f_type == TMPFS_MAGIC;
+  }
+
+  int read(std::uint64_t at, Buffers out, Wait wait) noexcept override {
+    // tmpfs refuses RWF_NOWAIT, and has no device to wait for.
+    const int flags = wait == Wait::never && !in_memory_ ? RWF_NOWAIT : 0;
+    const int cause = transfer(at, out, [&](const iovec* parts, int count, off_t offset) {
+      return ::preadv2(fd_.get(), parts, count, offset, flags);
+    });
+    // Let a waiting read give the verdict, also where the flag is unsupported.
+    return cause != 0 && flags != 0 ? EAGAIN : cause;
+  }
+
+  int write(std::uint64_t at, Buffers in) noexcept override {
+    return transfer(at, in, [&](const iovec* parts, int count, off_t offset) {
+      return count == 1 ? ::pwrite(fd_.get(), parts->iov_base, parts->iov_len, offset)
+                        : ::pwritev(fd_.get(), parts, count, offset);
+    });
+  }
+
+  int punch(std::uint64_t at, std::uint64_t bytes) noexcept override {
+    return errno_unless_zero(::fallocate(fd_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                         static_cast<off_t>(at), static_cast<off_t>(bytes)));
+  }
+
+  int resize(std::uint64_t bytes) noexcept override {
+    return errno_unless_zero(::ftruncate(fd_.get(), static_cast<off_t>(bytes)));
+  }
+
+  int write_back(std::uint64_t at, std::uint64_t bytes) noexcept override {
+    return errno_unless_zero(::sync_file_range(fd_.get(), static_cast<off_t>(at),
+                                               static_cast<off_t>(bytes),
+                                               SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER));
+  }
+
+  int sync() noexcept override { return errno_unless_zero(::fdatasync(fd_.get())); }
+
+  std::uint64_t size() const noexcept override { return size_of(fd_.get()); }
+
+  void set_readahead(Readahead readahead) noexcept override {
+    ::posix_fadvise(fd_.get(), 0, 0,
+                    readahead == Readahead::on ? POSIX_FADV_NORMAL : POSIX_FADV_RANDOM);
+  }
+
+  std::unique_ptr<Window> map(std::uint64_t at, std::size_t bytes,
+                              Access access) noexcept override {
+    try {
+      Mapping mapping{fd_.get(), at, bytes, access};
+      // Reading around a fault would cache holes, and a later store would allocate them.
+      ::madvise(mapping.data(), bytes, MADV_RANDOM);
+      prepare_guarded_copy();
+      return std::make_unique<PosixWindow>(std::move(mapping));
+    } catch (const std::exception&) {
+      return nullptr;
+    }
+  }
+
+ private:
+  Fd fd_;
+  bool in_memory_;
+};
+
+std::uint64_t era_of(int fd) {
+  // Linux 6.8 and later never reuse this id; older kernels ignore the bit and give the plain one.
+  constexpr unsigned kUniqueMountId = 0x4000;
+  struct statx info{};
+  if (::statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID | kUniqueMountId, &info) != 0) {
+    fail_errno("cannot examine a layer's working state");
+  }
+  // FNV-1a, because std::hash may change between the builds on either side of an upgrade.
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : fmt::format("{} {} {}:{} {}", boot_id(), info.stx_mnt_id, info.stx_dev_major,
+                                  info.stx_dev_minor, info.stx_ino)) {
+    hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+  }
+  return hash;
+}
+
+class MappedMemory final : public LastingMemory {
+ public:
+  explicit MappedMemory(Fd fd)
+      : fd_(std::move(fd)),
+        mapping_(fd_.get(), 0, kMostBytes, Access::read_write),
+        size_(size_of(fd_.get())),
+        era_(era_of(fd_.get())) {
+    ::madvise(mapping_.data(), kMostBytes, MADV_RANDOM);
+  }
+
+  std::byte* data() const noexcept override { return mapping_.data(); }
+  std::size_t size() const noexcept override { return size_; }
+  std::uint64_t era() const noexcept override { return era_; }
+
+  int grow(std::size_t bytes) noexcept override {
+    if (bytes > kMostBytes) return ENOMEM;
+    // Allocate now: a store into a hole on a full file system would raise SIGBUS.
+    const int cause = ::posix_fallocate(fd_.get(), 0, static_cast<off_t>(bytes));
+    if (cause == 0) size_ = std::max(size_, bytes);
+    return cause;
+  }
+
+ private:
+  Fd fd_;
+  Mapping mapping_;
+  std::size_t size_;
+  std::uint64_t era_;
+};
+
+}  // namespace
+
+std::shared_ptr<File> make_posix_file(Fd fd) { return std::make_shared<PosixFile>(std::move(fd)); }
+
+std::unique_ptr<LastingMemory> make_lasting_memory(Fd fd) {
+  return std::make_unique<MappedMemory>(std::move(fd));
+}
+
+}  // namespace lamella::os

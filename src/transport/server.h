@@ -1,0 +1,40 @@
+#pragma once
+#include <cstddef>
+#include <functional>
+#include <string>
+
+#include "block/device.h"
+#include "os/event_loop.h"
+
+namespace lamella::transport {
+
+// What a transport is given. All of it outlives the server.
+struct Endpoint {
+  os::EventLoop& loop;
+  block::Device& device;
+  // Non-blocking. The daemon holds it too, so never shut it down.
+  int listener;
+  // A memfd for the transport's own state: see state_file.h.
+  int state_file;
+  // The attached name, for the disk's serial number or export name.
+  std::string name;
+  // Skip the write-through that a guest without flush is otherwise owed.
+  bool unsafe_cache = false;
+};
+
+// Serves one device on one socket, on the loop's thread. Nothing that a client sends may throw out
+// of it or stop it. Destroy it only after stop() has called back.
+class Server {
+ public:
+  virtual ~Server() = default;
+  // Clients connected at this instant. One that still waits to be accepted counts; one that has
+  // closed its socket does not, even if the loop has yet to notice.
+  virtual std::size_t clients() = 0;
+  // The device has grown.
+  virtual void capacity_changed() = 0;
+  // Accepts no more clients and drops the present ones. Calls back, on a later turn of the loop,
+  // once none of their requests is left in the device.
+  virtual void stop(std::function<void()> stopped) = 0;
+};
+
+}  // namespace lamella::transport

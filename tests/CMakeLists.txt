@@ -1,0 +1,6 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+foreach(folder os block nbd vhost_user catalog image vm)
+  add_subdirectory(unit/${folder})
+endforeach()
