@@ -1,0 +1,38 @@
+// Turns a raw disk image or a directory into the bytes of a disk.
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "os/files.h"
+#include "os/progress.h"
+
+namespace lamella::image {
+
+// Where an image is written: a disk that starts as all zeros. Calls block, take any alignment, and
+// throw Error. Writing zeros costs no space.
+class Target {
+ public:
+  virtual ~Target() = default;
+  // Once, before any other call. A multiple of 512.
+  virtual void set_size(std::uint64_t bytes) = 0;
+  virtual void read(std::uint64_t at, std::span<std::byte> out) = 0;
+  virtual void write(std::uint64_t at, std::span<const std::byte> in) = 0;
+  virtual void zero(std::uint64_t at, std::uint64_t bytes) = 0;
+};
+
+struct ImportOptions {
+  // Of the disk. Without it a raw image keeps its size, and a directory gets room to work in.
+  std::optional<std::uint64_t> size;
+  // For a directory: store the importing user's uid and gid as root's.
+  bool root_owner = false;
+};
+
+// Copies a raw image (a regular file or a block device), or makes an ext4 from a directory. Throws
+// Error, or whatever `progress` throws; the target's content is then of no use. `progress` may be
+// empty. Several imports may run at once on different threads.
+void import_source(const os::Path& source, const ImportOptions& options, Target& target,
+                   const Progress& progress);
+
+}  // namespace lamella::image
