@@ -1,0 +1,190 @@
+#include "block/disk.h"
+
+#include "os/error.h"
+
+namespace lamella::block {
+namespace {
+
+IoStatus status_of(int cause) {
+  if (cause == 0) return IoStatus::ok;
+  return cause == ENOSPC || cause == EDQUOT ? IoStatus::no_space : IoStatus::io_error;
+}
+
+}  // namespace
+
+Disk::Disk(os::Scheduler& scheduler, std::uint64_t size, Stack stack)
+    : scheduler_(scheduler),
+      size_(size),
+      stack_(std::move(stack)),
+      windows_(scheduler),
+      reader_(stack_, windows_),
+      writer_(stack_, windows_, reader_),
+      syncer_(scheduler, stack_, windows_, [this] { freeze_oldest(); }) {
+  if (stack_.frozen->size() + stack_.open.size() > OwnerTable::kMostLayers) {
+    fail(ErrorCode::unsupported, "a disk cannot read through more than {} layers",
+         OwnerTable::kMostLayers);
+  }
+  writer_.measure_lower_layers();
+  grow(size);
+  seal([](IoStatus) {});
+}
+
+void Disk::grow(std::uint64_t size) {
+  ensure(size >= size_ && size <= kLargestDiskBytes);
+  if (!read_only()) stack_.open.back()->make_room(size);
+  size_ = size;
+}
+
+void Disk::submit(Request& request) noexcept {
+  syncer_.note_activity();
+  const Operation operation = request.operation;
+  if (operation == Operation::flush) {
+    read_only() ? request.finish(IoStatus::ok) : syncer_.flush(request);
+    return;
+  }
+  const bool changes = operation == Operation::write || operation == Operation::zero;
+  if (changes && read_only()) {
+    request.finish(IoStatus::read_only);
+  } else if (request.offset > size_ || request.length > size_ - request.offset) {
+    request.finish(IoStatus::out_of_range);
+  } else if (changes) {
+    change(request, nullptr);
+  } else if (operation == Operation::read) {
+    read(request);
+  } else {
+    request.allocations.clear();
+    offload([stack = stack_, &request] { return survey(stack, request); },
+            [&request](int cause) { request.finish(status_of(cause)); });
+  }
+}
+
+void Disk::read(Request& request) {
+  ColdReads cold;
+  reader_.read(request.offset, request.length, request.buffers, cold);
+  if (cold.empty()) {
+    request.finish(IoStatus::ok);
+    return;
+  }
+  offload([cold = std::move(cold)] { return cold.run(); },
+          [&request](int cause) { request.finish(status_of(cause)); });
+}
+
+// `edges` carries what an earlier attempt at this request has read.
+void Disk::change(Request& request, std::shared_ptr<Edges> edges) {
+  if (held_ || punching_) {
+    parked_.push_back(&request);
+    return;
+  }
+  if (syncer_.failure() != 0) {
+    request.finish(IoStatus::io_error);
+    return;
+  }
+  if (Writer::has_edges(request)) {
+    if (!edges) edges = std::make_shared<Edges>();
+    ColdReads cold;
+    writer_.read_edges(request, *edges, cold);
+    if (!cold.empty()) {
+      offload([cold = std::move(cold)] { return cold.run(); },
+              [this, &request, edges](int cause) {
+                cause == 0 ? change(request, edges) : request.finish(status_of(cause));
+              });
+      return;
+    }
+  }
+  std::vector<Extent> to_punch;
+  const int cause = writer_.apply(request, edges.get(), to_punch);
+  if (to_punch.empty()) {
+    finish_change(request, cause);
+  } else {
+    free_space(request, std::move(to_punch), cause);
+  }
+}
+
+// Punching can take seconds, and locks the file against writes anyway. So it runs elsewhere, and
+// changes wait here, where they hold up no read.
+void Disk::free_space(Request& request, std::vector<Extent> extents, int cause) {
+  punching_ = true;
+  offload(
+      [data = stack_.open.back()->data, extents = std::move(extents)] {
+        // The map hides these blocks already, so a failure only costs their space.
+        for (const Extent& extent : extents) {
+          (void)data->punch(start_of(extent.first), start_of(extent.count()));
+        }
+        return 0;
+      },
+      [this, &request, cause](int) {
+        punching_ = false;
+        finish_change(request, cause);
+        resume_parked();
+      });
+}
+
+void Disk::finish_change(Request& request, int cause) {
+  if (cause == 0 && request.durable) {
+    syncer_.flush(request);
+  } else {
+    request.finish(status_of(cause));
+  }
+}
+
+void Disk::release() {
+  held_ = false;
+  resume_parked();
+}
+
+void Disk::resume_parked() {
+  while (!parked_.empty() && !held_ && !punching_) {
+    Request& request = *parked_.front();
+    parked_.pop_front();
+    change(request, nullptr);
+  }
+}
+
+void Disk::freeze_oldest() {
+  std::shared_ptr<LiveLayer> sealed = std::move(stack_.open.front());
+  stack_.open.erase(stack_.open.begin());
+  if (auto layer = sealed->frozen(); !layer->empty()) {
+    FrozenLayers frozen = *stack_.frozen;
+    frozen.push_back(std::move(layer));
+    set_frozen(std::move(frozen));
+  }
+  unmap_later(*sealed);
+  drop_elsewhere(std::move(sealed));
+}
+
+void Disk::restack(FrozenLayers frozen) {
+  for (const auto& layer : *stack_.frozen) {
+    if (std::ranges::find(frozen, layer) == frozen.end()) unmap_later(*layer);
+  }
+  auto replaced = stack_.frozen;
+  set_frozen(std::move(frozen));
+  reader_.forget_owners();
+  drop_elsewhere(std::move(replaced));
+}
+
+void Disk::set_frozen(FrozenLayers frozen) {
+  stack_.frozen = std::make_shared<const FrozenLayers>(std::move(frozen));
+  writer_.measure_lower_layers();
+}
+
+void Disk::unmap_later(const Layer& layer) {
+  auto windows = std::make_shared<WindowCache::Windows>(windows_.release(layer));
+  if (!windows->empty()) drop_elsewhere(std::move(windows));
+}
+
+// Unmapping is slow, and so is closing the last descriptor of an unlinked layer.
+void Disk::drop_elsewhere(std::shared_ptr<const void> resource) {
+  offload([resource = std::move(resource)] { return 0; }, [](int) {});
+}
+
+void Disk::offload(std::function<int()> work, std::function<void(int)> done) {
+  ++jobs_;
+  auto cause = std::make_shared<int>(0);
+  scheduler_.offload([work = std::move(work), cause] { *cause = work(); },
+                     [this, done = std::move(done), cause] {
+                       --jobs_;
+                       done(*cause);
+                     });
+}
+
+}  // namespace lamella::block

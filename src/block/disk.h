@@ -1,0 +1,80 @@
+#pragma once
+#include <deque>
+#include <functional>
+#include <memory>
+
+#include "block/device.h"
+#include "block/reader.h"
+#include "block/syncer.h"
+#include "block/writer.h"
+
+namespace lamella::block {
+
+// The engine: one disk over a stack of layers.
+//
+// Threads: one, the scheduler's home thread. It starts none itself.
+// Crashes: a change survives the death of the process once it has finished, and a power cut once a
+// later flush has. After a failed sync every change and flush fails until the disk is reopened.
+// Destroy it only while it is idle().
+class Disk final : public Device {
+ public:
+  // Open layers beneath the last, which a crash in a snapshot leaves, start sealing at once.
+  // Throws Error.
+  Disk(os::Scheduler& scheduler, std::uint64_t size, Stack stack);
+  Disk(const Disk&) = delete;
+  Disk& operator=(const Disk&) = delete;
+
+  std::uint64_t size() const noexcept override { return size_; }
+  bool read_only() const noexcept override { return stack_.open.empty(); }
+  void submit(Request& request) noexcept override;
+
+  const Stack& stack() const { return stack_; }
+  bool idle() const { return jobs_ == 0 && !syncer_.busy() && parked_.empty(); }
+  // The errno of the sync that failed, or 0.
+  int sync_failure() const { return syncer_.failure(); }
+
+  // Throws Error.
+  void grow(std::uint64_t size);
+
+  // Changes wait from hold() to release(), so that several disks can be cut at one instant.
+  void hold() { held_ = true; }
+  void release();
+
+  // The instant of a snapshot: changes go to `next`, an empty layer, from now on. It does no I/O.
+  // Follow it with seal().
+  void cut(std::shared_ptr<LiveLayer> next) { stack_.open.push_back(std::move(next)); }
+  // Makes what was cut off durable and frozen, while requests go on. A layer that turns out to be
+  // empty leaves the stack.
+  void seal(std::function<void(IoStatus)> done) { syncer_.seal(std::move(done)); }
+
+  // Swaps the frozen layers for others that read the same.
+  void restack(FrozenLayers frozen);
+
+ private:
+  void read(Request& request);
+  void change(Request& request, std::shared_ptr<Edges> edges);
+  void free_space(Request& request, std::vector<Extent> extents, int cause);
+  void finish_change(Request& request, int cause);
+  void resume_parked();
+  void freeze_oldest();
+  void set_frozen(FrozenLayers frozen);
+  void unmap_later(const Layer& layer);
+  void drop_elsewhere(std::shared_ptr<const void> resource);
+  // Runs `work` off the home thread, and gives its errno to `done`.
+  void offload(std::function<int()> work, std::function<void(int)> done);
+
+  os::Scheduler& scheduler_;
+  std::uint64_t size_;
+  Stack stack_;
+  WindowCache windows_;
+  Reader reader_;
+  Writer writer_;
+  Syncer syncer_;
+
+  bool held_ = false;
+  bool punching_ = false;
+  std::deque<Request*> parked_;
+  std::size_t jobs_ = 0;
+};
+
+}  // namespace lamella::block

@@ -1,0 +1,18 @@
+#pragma once
+#include <cstdint>
+#include <memory>
+
+#include "os/storage.h"
+
+namespace lamella::block {
+
+// What live and frozen layers share.
+struct Layer {
+  // Never reused within a disk. It shows in messages.
+  std::uint64_t id = 0;
+  // Sparse, with block n at offset n × 4096.
+  std::shared_ptr<os::File> data;
+  std::shared_ptr<os::File> map;
+};
+
+}  // namespace lamella::block

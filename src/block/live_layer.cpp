@@ -1,0 +1,78 @@
+#include "block/live_layer.h"
+
+#include "os/error.h"
+
+namespace lamella::block {
+namespace {
+
+// Bounds the memory of a guest that never flushes.
+constexpr std::size_t kMostPendingChanges = 65536;
+
+}  // namespace
+
+void format_layer(const Layer& files) {
+  const auto action = fmt::format("cannot create layer {}", files.id);
+  check(write_header(*files.map, MapHeader{}), action);
+  check(files.map->sync(), action);
+}
+
+LiveLayer::LiveLayer(Layer files, std::unique_ptr<os::LastingMemory> memory)
+    : Layer(std::move(files)), tree_(std::move(memory)), log_(*data, *map, read_header(*map, id)) {
+  data->set_readahead(os::Readahead::off);
+  if (tree_.resumed()) return;
+
+  const int cause = replay_map(*map, log_.header(), [this](const Extent& extent) {
+    const int no_room = tree_.reserve();
+    if (no_room == 0) tree_.set(extent);
+    return no_room;
+  });
+  if (cause == EBADMSG) {
+    fail(ErrorCode::damaged, "the map of layer {} is damaged; roll the disk back with --discard",
+         id);
+  }
+  check(cause, fmt::format("cannot open layer {}", id));
+  tree_.set_trusted(true);
+}
+
+void LiveLayer::make_room(std::uint64_t disk_bytes) {
+  const std::uint64_t bytes = start_of(blocks_for(disk_bytes));
+  if (data->size() < bytes) check(data->resize(bytes), fmt::format("cannot size layer {}", id));
+}
+
+void LiveLayer::set(const Extent& extent) {
+  if (!tree_.set(extent) || pending_.whole) return;
+  auto& changes = pending_.changes;
+  const Extent last = changes.empty() ? Extent{} : changes.back().extent();
+  if (!changes.empty() && last.end == extent.first && last.state == extent.state) {
+    changes.back() = StoredExtent::of({last.first, extent.end, extent.state});
+  } else if (changes.size() < kMostPendingChanges) {
+    changes.push_back(StoredExtent::of(extent));
+  } else {
+    pending_ = {.whole = true};
+  }
+}
+
+LiveLayer::Capture LiveLayer::capture() {
+  dirty_ = false;
+  return std::exchange(pending_, {});
+}
+
+int LiveLayer::persist(const Capture& capture) {
+  const bool table = capture.whole || (!capture.changes.empty() && log_.needs_table());
+  const int cause = table ? log_.commit_table(tree_, false) : log_.commit_changes(capture.changes);
+  if (cause != 0) distrust();
+  return cause;
+}
+
+int LiveLayer::seal() {
+  const int cause = log_.commit_table(tree_, true);
+  if (cause != 0) distrust();
+  data->set_readahead(os::Readahead::on);
+  return cause;
+}
+
+std::shared_ptr<const FrozenLayer> LiveLayer::frozen() const {
+  return std::make_shared<const FrozenLayer>(*this, log_.header());
+}
+
+}  // namespace lamella::block

@@ -1,0 +1,64 @@
+#pragma once
+#include <memory>
+#include <vector>
+
+#include "block/frozen_layer.h"
+#include "block/map_log.h"
+#include "block/state_tree.h"
+
+namespace lamella::block {
+
+// Turns two empty files into an empty layer, durably. Throws Error.
+void format_layer(const Layer& files);
+
+// A layer that takes writes, or did until a cut and is not sealed yet.
+//
+// Threads: the home thread changes it. Meanwhile one other may persist() or seal(), and any may
+// read the tree.
+class LiveLayer : public Layer {
+ public:
+  // The changes that one flush must make durable.
+  struct Capture {
+    std::vector<StoredExtent> changes;
+    // The list is incomplete, so the whole tree must be written.
+    bool whole = false;
+  };
+
+  // Blocks while it replays the map, unless `memory` holds a tree to resume. Throws Error.
+  LiveLayer(Layer files, std::unique_ptr<os::LastingMemory> memory);
+
+  const StateTree& tree() const { return tree_; }
+
+  // Lengthens the data file ahead of writes, which are slower when they extend it. Throws Error.
+  void make_room(std::uint64_t disk_bytes);
+
+  // Call this before changing the data file. Returns an errno or 0.
+  [[nodiscard]] int begin_change() noexcept {
+    dirty_ = true;
+    return tree_.reserve();
+  }
+  // For data, call this once it is written.
+  void set(const Extent& extent);
+
+  bool dirty() const { return dirty_; }
+  Capture capture();
+
+  // These block, and return an errno or 0. A failure is final: the kernel may have dropped the
+  // pages, and would report success on a second try.
+  [[nodiscard]] int persist(const Capture& capture);
+  [[nodiscard]] int seal();
+  // After a failed sync: the next opening goes back to what is durable.
+  void distrust() noexcept { tree_.set_trusted(false); }
+
+  // After seal().
+  std::shared_ptr<const FrozenLayer> frozen() const;
+
+ private:
+  StateTree tree_;
+  MapLog log_;
+  // An earlier process may have left anything unsynced.
+  bool dirty_ = true;
+  Capture pending_{.whole = true};
+};
+
+}  // namespace lamella::block

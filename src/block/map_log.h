@@ -1,0 +1,40 @@
+// Keeps the durable copy of a live layer's bitmaps.
+//
+// One rule orders every write here: the map may call a block data only once that data is durable.
+// A new table goes beside the one in force and counts from the moment the header, a single sector,
+// points to it. So compaction needs no rename, and a worker no directory.
+#pragma once
+#include "block/map_format.h"
+#include "block/state_tree.h"
+
+namespace lamella::block {
+
+// Threads: one at a time, which may block. Calls return an errno or 0; after a failure, stop.
+class MapLog {
+ public:
+  MapLog(os::File& data, os::File& map, const MapHeader& header)
+      : data_(data), map_(map), header_(header) {}
+
+  const MapHeader& header() const { return header_; }
+  // True after opening, since an earlier process may have left a torn or unsynced tail, and once
+  // the log has outgrown the table.
+  bool needs_table() const;
+
+  // Makes the data durable, then these changes.
+  [[nodiscard]] int commit_changes(std::span<const StoredExtent> changes);
+  // Makes the data durable, then the whole tree, which may be changing meanwhile.
+  [[nodiscard]] int commit_table(const StateTree& tree, bool sealed);
+
+ private:
+  int settle_header();
+  int write_table(const StateTree& tree, MapHeader& written);
+  void free_old_generation(const MapHeader& old);
+
+  os::File& data_;
+  os::File& map_;
+  MapHeader header_;
+  // Zero until this process has written a table.
+  std::uint64_t log_end_ = 0;
+};
+
+}  // namespace lamella::block

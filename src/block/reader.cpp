@@ -1,0 +1,69 @@
+#include "block/reader.h"
+
+namespace lamella::block {
+
+void ColdReads::add(const Stack& stack, const Layer* owner, std::uint64_t at, std::uint64_t bytes,
+                    BufferCursor& out) {
+  if (!stack_) stack_ = stack;
+  out.take(bytes, pieces_.emplace_back(Piece{owner, at, bytes}).buffers);
+}
+
+int ColdReads::run() const {
+  for (const Piece& piece : pieces_) {
+    const int cause = piece.owner != nullptr
+                          ? piece.owner->data->read(piece.at, piece.buffers, os::Wait::as_needed)
+                          : run_unresolved(piece);
+    if (cause != 0) return cause;
+  }
+  return 0;
+}
+
+// This also brings the maps into the page cache, where the owner table finds them next time.
+int ColdReads::run_unresolved(const Piece& piece) const {
+  const Stack frozen{stack_->frozen};
+  StackWalker walker{frozen};
+  BufferCursor out{piece.buffers};
+  std::vector<iovec> list;
+  const std::uint64_t end = piece.at + piece.bytes;
+  for (std::uint64_t at = piece.at; at < end;) {
+    OwnedRun run;
+    if (const int cause = walker.run_at(block_at(at), blocks_for(end), run)) return cause;
+    const std::uint64_t bytes = std::min(end, start_of(run.extent.end)) - at;
+    if (run.owner == nullptr) {
+      out.fill_with_zeros(bytes);
+    } else if (const int cause =
+                   run.owner->data->read(at, out.take(bytes, list), os::Wait::as_needed)) {
+      return cause;
+    }
+    at += bytes;
+  }
+  return 0;
+}
+
+void Reader::read(std::uint64_t at, std::uint64_t bytes, os::Buffers buffers, ColdReads& cold) {
+  const Layer* live = stack_.open.empty() ? nullptr : stack_.open.back().get();
+  BufferCursor out{buffers};
+  for (const std::uint64_t end = at + bytes; at < end; at += bytes) {
+    const BlockIndex first = block_at(at);
+    OwnedRun run = open_run_at(
+        stack_, first, std::min(blocks_for(end), next_boundary(first, WindowCache::kWindowBlocks)));
+    if (run.extent.state == BlockState::inherited) {
+      run = owners_.run_at(*stack_.frozen, first, run.extent.end).value_or(run);
+    }
+    bytes = std::min(end, start_of(run.extent.end)) - at;
+
+    if (run.extent.state == BlockState::zero) {
+      out.fill_with_zeros(bytes);
+      continue;
+    }
+    BufferCursor attempt = out;
+    const auto access = run.owner == live ? os::Access::read_write : os::Access::read_only;
+    if (run.owner != nullptr && windows_.read(*run.owner, access, at, bytes, attempt) == 0) {
+      out = attempt;
+    } else {
+      cold.add(stack_, run.owner, at, bytes, out);
+    }
+  }
+}
+
+}  // namespace lamella::block

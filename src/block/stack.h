@@ -1,0 +1,57 @@
+#pragma once
+#include <memory>
+#include <vector>
+
+#include "block/frozen_layer.h"
+#include "block/live_layer.h"
+
+namespace lamella::block {
+
+using FrozenLayers = std::vector<std::shared_ptr<const FrozenLayer>>;
+
+// The layers that a disk reads through, oldest first. A copy is cheap at any depth, and keeps them
+// open for a job on another thread.
+struct Stack {
+  std::shared_ptr<const FrozenLayers> frozen = std::make_shared<const FrozenLayers>();
+  // The last takes the writes, and any before it are being sealed. Empty for a read-only disk.
+  std::vector<std::shared_ptr<LiveLayer>> open;
+};
+
+// Blocks that read alike, with the layer that holds them if they are data.
+struct OwnedRun {
+  Extent extent;
+  const Layer* owner = nullptr;
+};
+
+// What the open layers say, from the top down. It does no I/O.
+inline OwnedRun open_run_at(const Stack& stack, BlockIndex first, BlockIndex limit) {
+  for (auto layer = stack.open.rbegin(); layer != stack.open.rend(); ++layer) {
+    const Extent run = (*layer)->tree().run_at(first, limit);
+    if (run.state == BlockState::data) return {run, layer->get()};
+    if (run.state == BlockState::zero) return {run};
+    limit = run.end;
+  }
+  return {{first, limit, BlockState::inherited}};
+}
+
+// Reads the layers' maps themselves, blocking as needed: for walks over ranges of any length, whose
+// cost then follows the extents in them.
+class StackWalker {
+ public:
+  // The stack must outlive the walker.
+  explicit StackWalker(const Stack& stack);
+
+  // Returns an errno or 0. The run is inherited only where no layer says anything.
+  [[nodiscard]] int run_at(BlockIndex first, BlockIndex limit, OwnedRun& run);
+
+ private:
+  const Stack& stack_;
+  std::vector<TableCursor> cursors_;
+  // Each layer's latest answer, so that a long run is looked up once.
+  std::vector<Extent> answers_;
+};
+
+// Fills in a survey request. Returns an errno or 0.
+[[nodiscard]] int survey(const Stack& stack, Request& request);
+
+}  // namespace lamella::block

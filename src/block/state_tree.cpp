@@ -1,0 +1,182 @@
+#include "block/state_tree.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+
+#include "os/error.h"
+
+namespace lamella::block {
+namespace {
+
+constexpr std::uint64_t kMagic = 0x4b52574c454d414c;  // "LAMELWRK"
+constexpr std::uint32_t kVersion = 1;
+
+// Children are placed in units of one leaf. The header takes the units whose numbers are states.
+constexpr std::size_t kUnitBytes = 128;
+constexpr std::uint32_t kFirstUnit = 4;
+
+constexpr unsigned kLeafBits = 9;
+constexpr unsigned kNodeBits = 8;
+constexpr unsigned kRootBits = kLeafBits + 3 * kNodeBits;
+constexpr std::size_t kNodeEntries = std::size_t{1} << kNodeBits;
+constexpr BlockIndex kBlocksPerWord = 32;
+constexpr std::size_t kLeafWords = kUnitBytes / sizeof(std::uint64_t);
+
+// One set() splits at most a path from the root to a leaf at each end of its range.
+constexpr std::size_t kHeadroomBytes = 8192;
+constexpr std::size_t kFirstBytes = 16384;
+constexpr std::size_t kLargestStepBytes = std::size_t{1} << 20;
+
+template <typename Word>
+Word load(Word& word) {
+  return std::atomic_ref{word}.load(std::memory_order_acquire);
+}
+
+template <typename Word>
+void store(Word& word, std::type_identity_t<Word> value) {
+  std::atomic_ref{word}.store(value, std::memory_order_release);
+}
+
+bool is_uniform(std::uint32_t entry) { return entry < kFirstUnit; }
+
+std::uint64_t word_of(BlockState state) {
+  return 0x5555555555555555 * static_cast<std::uint64_t>(state);
+}
+
+bool set_in_leaf(std::uint64_t* words, const Extent& extent) {
+  bool changed = false;
+  for (BlockIndex at = extent.first; at < extent.end;) {
+    const BlockIndex end = std::min(extent.end, next_boundary(at, kBlocksPerWord));
+    const std::uint64_t mask = ~std::uint64_t{0} >> (64 - 2 * (end - at))
+                                                        << 2 * (at % kBlocksPerWord);
+    std::uint64_t& word = words[at / kBlocksPerWord % kLeafWords];
+    const std::uint64_t updated = (word & ~mask) | (word_of(extent.state) & mask);
+    if (updated != word) {
+      store(word, updated);
+      changed = true;
+    }
+    at = end;
+  }
+  return changed;
+}
+
+}  // namespace
+
+struct StateTree::Header {
+  std::uint64_t magic;
+  std::uint32_t version;
+  std::uint32_t trusted;
+  std::uint64_t era;
+  std::uint32_t used_units;
+  Entry root;
+};
+
+StateTree::StateTree(std::unique_ptr<os::LastingMemory> memory)
+    : memory_(std::move(memory)), base_(memory_->data()) {
+  // Also for an old file: a power cut may have left holes in it.
+  check(memory_->grow(std::max(memory_->size(), kFirstBytes)),
+        "cannot make room for a layer's working state");
+  Header& head = header();
+  resumed_ = head.magic == kMagic && head.era == memory_->era() && head.trusted == 1;
+  if (resumed_ && head.version != kVersion) {
+    fail(ErrorCode::unsupported,
+         "a layer is in use with working state of version {}; use the Lamella that attached it",
+         head.version);
+  }
+  if (resumed_) return;
+  set_trusted(false);
+  store(head.magic, kMagic);
+  store(head.version, kVersion);
+  store(head.era, memory_->era());
+  store(head.used_units, kFirstUnit);
+  store(head.root, static_cast<Entry>(BlockState::inherited));
+}
+
+void StateTree::set_trusted(bool trusted) noexcept { store(header().trusted, trusted ? 1 : 0); }
+
+StateTree::Header& StateTree::header() const noexcept { return *reinterpret_cast<Header*>(base_); }
+
+template <typename Word>
+Word* StateTree::child(Entry entry) const noexcept {
+  return reinterpret_cast<Word*>(base_ + entry * kUnitBytes);
+}
+
+Extent StateTree::piece_at(BlockIndex block) const noexcept {
+  Entry entry = load(header().root);
+  unsigned span_bits = kRootBits;
+  while (!is_uniform(entry) && span_bits > kLeafBits) {
+    span_bits -= kNodeBits;
+    entry = load(child<Entry>(entry)[(block >> span_bits) % kNodeEntries]);
+  }
+  if (is_uniform(entry)) {
+    return {block, next_boundary(block, BlockIndex{1} << span_bits),
+            static_cast<BlockState>(entry)};
+  }
+  const std::uint64_t word = load(child<std::uint64_t>(entry)[block / kBlocksPerWord % kLeafWords]);
+  const unsigned shift = 2 * (block % kBlocksPerWord);
+  const auto state = static_cast<BlockState>((word >> shift) & 3);
+  const BlockIndex alike = std::countr_zero((word ^ word_of(state)) >> shift) / 2;
+  return {block, std::min(block + alike, next_boundary(block, kBlocksPerWord)), state};
+}
+
+Extent StateTree::run_at(BlockIndex first, BlockIndex limit) const noexcept {
+  Extent run = piece_at(first);
+  while (run.end < limit) {
+    const Extent next = piece_at(run.end);
+    if (next.state != run.state) break;
+    run.end = next.end;
+  }
+  run.end = std::min(run.end, limit);
+  return run;
+}
+
+int StateTree::reserve() noexcept {
+  const std::size_t size = memory_->size();
+  if (header().used_units * kUnitBytes + kHeadroomBytes <= size) return 0;
+  return memory_->grow(size + std::min(size, kLargestStepBytes));
+}
+
+bool StateTree::set(const Extent& extent) noexcept {
+  return set_under(header().root, 0, kRootBits, extent);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the tree has four levels.
+bool StateTree::set_under(Entry& entry, BlockIndex first, unsigned span_bits,
+                          const Extent& extent) noexcept {
+  const BlockIndex end = first + (BlockIndex{1} << span_bits);
+  const Extent inside{std::max(first, extent.first), std::min(end, extent.end), extent.state};
+  if (is_uniform(entry)) {
+    if (entry == static_cast<Entry>(extent.state)) return false;
+    if (inside.count() == end - first) {
+      store(entry, static_cast<Entry>(extent.state));
+      return true;
+    }
+    store(entry, split(entry, span_bits));
+  }
+  if (span_bits == kLeafBits) return set_in_leaf(child<std::uint64_t>(entry), inside);
+
+  const unsigned child_bits = span_bits - kNodeBits;
+  bool changed = false;
+  for (BlockIndex i = inside.first >> child_bits; i << child_bits < inside.end; ++i) {
+    changed |=
+        set_under(child<Entry>(entry)[i % kNodeEntries], i << child_bits, child_bits, inside);
+  }
+  return changed;
+}
+
+StateTree::Entry StateTree::split(Entry uniform, unsigned span_bits) noexcept {
+  const bool leaf = span_bits == kLeafBits;
+  const Entry place = header().used_units;
+  const Entry after = place + (leaf ? 1 : kNodeEntries * sizeof(Entry) / kUnitBytes);
+  ensure(after * kUnitBytes <= memory_->size());
+  store(header().used_units, after);
+  if (leaf) {
+    std::fill_n(child<std::uint64_t>(place), kLeafWords, word_of(static_cast<BlockState>(uniform)));
+  } else {
+    std::fill_n(child<Entry>(place), kNodeEntries, uniform);
+  }
+  return place;
+}
+
+}  // namespace lamella::block

@@ -1,0 +1,60 @@
+// Makes a disk's open layers durable, one job at a time: first each layer that a cut left behind,
+// oldest first, then the live one if a flush is waiting.
+//
+// That order is what a flush promises. It also means that a layer's map never becomes durable
+// before the maps beneath it, which it may rely on.
+#pragma once
+#include <atomic>
+#include <functional>
+#include <vector>
+
+#include "block/stack.h"
+#include "block/window_cache.h"
+#include "os/scheduler.h"
+
+namespace lamella::block {
+
+class Syncer {
+ public:
+  // `on_sealed` must take the oldest open layer out of the stack.
+  Syncer(os::Scheduler& scheduler, const Stack& stack, WindowCache& windows,
+         std::function<void()> on_sealed)
+      : scheduler_(scheduler), stack_(stack), windows_(windows), on_sealed_(std::move(on_sealed)) {}
+
+  // Finishes the request once all that has been applied so far is durable.
+  void flush(Request& request);
+  // Seals every open layer but the live one, and calls back when none is left.
+  void seal(std::function<void(IoStatus)> done);
+
+  // Tells a seal to leave room for the guest.
+  void note_activity() { active_.store(true, std::memory_order_relaxed); }
+  bool busy() const { return busy_; }
+  // The errno of the sync that failed, or 0. It is final.
+  int failure() const { return failure_; }
+
+ private:
+  void advance();
+  void start_flush();
+  void start_seal();
+  int write_back_gently(const LiveLayer& layer);
+
+  os::Scheduler& scheduler_;
+  const Stack& stack_;
+  WindowCache& windows_;
+  std::function<void()> on_sealed_;
+
+  std::vector<Request*> waiting_;
+  std::vector<std::function<void(IoStatus)>> awaiting_seal_;
+  bool busy_ = false;
+  int failure_ = 0;
+
+  // Shared with the running job.
+  std::vector<Request*> flushing_;
+  LiveLayer::Capture capture_;
+  WindowCache::Windows unmapping_;
+  int outcome_ = 0;
+  std::atomic<bool> active_ = false;
+  std::atomic<bool> hurry_ = false;
+};
+
+}  // namespace lamella::block

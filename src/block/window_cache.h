@@ -1,0 +1,82 @@
+// Moves bytes to and from layers: by memcpy where that is known to be cheap, else by system call.
+//
+// A mapping is faster only for a page that is cached and, for a store, already dirty. Otherwise it
+// is far worse: a fault blocks the thread on the device, and a store dirties the page's whole
+// folio, up to 2 MiB. So a block's first transfer is a system call, which leaves a hint that
+// expires. Each mapped window costs one page of page tables, which bounds their number.
+#pragma once
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "block/buffer_cursor.h"
+#include "block/extent.h"
+#include "block/layer.h"
+#include "os/scheduler.h"
+
+namespace lamella::block {
+
+// Threads: the home thread. A transfer lies within one window, consumes its bytes from the cursor
+// whatever happens, and returns an errno or 0.
+class WindowCache {
+ public:
+  static constexpr BlockIndex kWindowBlocks = 512;
+  static constexpr std::uint64_t kWindowBytes = start_of(kWindowBlocks);
+
+  using Windows = std::vector<std::unique_ptr<os::Window>>;
+
+  explicit WindowCache(const os::Scheduler& clock) : clock_(clock) {}
+
+  // Gives EAGAIN if the bytes are not cached. `access` is what the layer allows.
+  [[nodiscard]] int read(const Layer& layer, os::Access access, std::uint64_t at,
+                         std::uint64_t bytes, BufferCursor& out);
+  // `overwrite` says that the layer holds data there already.
+  [[nodiscard]] int write(const Layer& layer, bool overwrite, std::uint64_t at, std::uint64_t bytes,
+                          BufferCursor& in);
+
+  // A sync is about to clean every page.
+  void forget_dirty_pages() { ++sync_count_; }
+  // Hands over the layer's mappings, because unmapping dirty pages is slow.
+  Windows release(const Layer& layer);
+
+ private:
+  static constexpr std::size_t kSets = 256;
+  static constexpr std::size_t kWays = 8;
+
+  class BlockSet {
+   public:
+    bool has_all(std::uint64_t at, std::uint64_t bytes) const;
+    void add(std::uint64_t at, std::uint64_t bytes);
+
+   private:
+    std::array<std::uint64_t, kWindowBlocks / 64> words_{};
+  };
+
+  struct Slot {
+    std::unique_ptr<os::Window> window;
+    std::chrono::milliseconds expires{};
+    std::uint64_t sync_count = 0;
+    std::uint64_t blocks_read = 0;
+    std::uint64_t blocks_written = 0;
+    BlockSet cached;
+    BlockSet dirty;
+  };
+
+  struct Key {
+    const Layer* layer = nullptr;
+    std::uint32_t window = 0;
+    std::uint32_t last_use = 0;
+  };
+
+  Slot& slot_for(const Layer& layer, std::uint64_t at);
+  static os::Window* window_of(Slot& slot, const Layer& layer, os::Access access, std::uint64_t at);
+
+  const os::Scheduler& clock_;
+  std::vector<Key> keys_ = std::vector<Key>(kSets * kWays);
+  std::vector<Slot> slots_ = std::vector<Slot>(kSets * kWays);
+  std::uint32_t uses_ = 0;
+  std::uint64_t sync_count_ = 0;
+  std::vector<iovec> list_;
+};
+
+}  // namespace lamella::block
