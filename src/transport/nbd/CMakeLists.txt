@@ -1,0 +1,3 @@
+lamella_library(nbd
+  SOURCES buffer_pool.cpp command.cpp connection.cpp handshake.cpp server.cpp transmission.cpp
+  PUBLIC lamella_transport)
