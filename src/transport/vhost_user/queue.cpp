@@ -1,0 +1,213 @@
+#include "transport/vhost_user/queue.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/eventfd.h>
+#include <sys/vfs.h>
+
+#include <algorithm>
+
+#include "os/error.h"
+
+namespace lamella::transport::vhost_user {
+namespace {
+
+// A batch ends at either limit. It is then published, so that the driver refills the ring while we
+// work on the next, and the other queues have their turn.
+constexpr unsigned kBatchRequests = 16;
+constexpr std::uint64_t kBatchBytes = std::uint64_t{256} << 10;
+
+// A write to a file could wait whatever its flags say, and so could one to a full, blocking
+// eventfd.
+void make_safe_to_signal(const os::Fd& fd) {
+  struct statfs info{};
+  if (::fstatfs(fd.get(), &info) != 0 || info.f_type != ANON_INODE_FS_MAGIC) {
+    fail(ErrorCode::invalid, "a queue's call descriptor is not an eventfd");
+  }
+  const int flags = ::fcntl(fd.get(), F_GETFL);
+  if (flags < 0 || ::fcntl(fd.get(), F_SETFL, flags | O_NONBLOCK) != 0) {
+    fail_errno("cannot make a call descriptor non-blocking");
+  }
+}
+
+}  // namespace
+
+void Queue::set_size(std::uint32_t size) {
+  if (!std::has_single_bit(size) || size > kLargestQueue) {
+    fail(ErrorCode::invalid, "its queue size {} is not a power of two up to {}", size,
+         kLargestQueue);
+  }
+  stop();
+  state_.size = static_cast<std::uint16_t>(size);
+}
+
+void Queue::set_addresses(const RingAddresses& addresses) {
+  state_.descriptors_address = addresses.descriptors;
+  state_.available_address = addresses.available;
+  state_.used_address = addresses.used;
+}
+
+void Queue::set_base(std::uint32_t position) {
+  stop();
+  state_.next_available = static_cast<std::uint16_t>(position);
+}
+
+void Queue::set_call(os::Fd call) {
+  if (call) make_safe_to_signal(call);
+  call_ = std::move(call);
+  owes_interrupt_ = true;  // The last one may have gone where nobody listens any more.
+}
+
+void Queue::start(os::Fd kick) {
+  // A kick only has to wake the loop, which then polls. Watching edges spares us reading it, which
+  // would cost a system call and could block.
+  kick_watch_ = guest_.endpoint.loop.watch(kick.get(), EPOLLIN | EPOLLET, [](std::uint32_t) {});
+  kick_ = std::move(kick);
+  if (state_.started) return;
+
+  const auto ring = locate();
+  if (!ring) fail(ErrorCode::invalid, "queue {} is misaligned or not in shared memory", index_);
+  find_position(*ring);
+  completed_.reserve(state_.size);
+  state_.started = true;
+  owes_interrupt_ = true;  // A predecessor may have died between publishing and signalling.
+}
+
+void Queue::find_position(const SplitRing& ring) {
+  state_.settled_used = ring.used_index();
+  state_.in_flight.reset();
+  log_ = guest_.inflight.log(index_);
+  if (log_ == nullptr) return;
+
+  recovered_ = log_->recover(state_.size, state_.settled_used);
+  std::ranges::reverse(recovered_);
+  for (const std::uint16_t head : recovered_) state_.in_flight[head] = true;
+  next_order_ = log_->next_order(state_.size);
+  // Every request ever taken is either used or in flight. That overrules the front end's base:
+  // Cloud Hypervisor sends the available index, which would skip the requests still waiting.
+  state_.next_available = static_cast<std::uint16_t>(state_.settled_used + recovered_.size());
+}
+
+std::uint16_t Queue::stop() {
+  // Whoever serves the ring next may count on being kicked.
+  if (const auto ring = locate(); ring && state_.started && !kick_requested_) {
+    ring->request_kick(state_.next_available);
+  }
+  state_.started = false;
+  ring_.reset();
+  log_ = nullptr;
+  recovered_.clear();
+  kick_watch_ = {};
+  kick_ = {};
+  return state_.next_available;
+}
+
+std::optional<SplitRing> Queue::locate() const noexcept {
+  return SplitRing::locate(guest_.memory, state_, (guest_.state.features & kEventIndex) != 0);
+}
+
+bool Queue::refresh() {
+  const bool enabled = state_.enabled || (guest_.state.features & kHasProtocolFeatures) == 0;
+  // A ring may be unmapped for a moment: QEMU changes a region by removing it and adding another.
+  ring_ = state_.started && enabled ? locate() : std::nullopt;
+  if (!ring_) return false;
+  kick_requested_ = false;
+  if (std::exchange(owes_interrupt_, false)) interrupt();
+  return true;
+}
+
+bool Queue::submit_batch(bool take_new) {
+  if (has_recovered()) [[unlikely]] {
+    return submit_recovered();
+  }
+  return take_new && submit_new();
+}
+
+bool Queue::submit_recovered() {
+  if (guest_.requests.exhausted()) return false;
+  const std::uint16_t head = recovered_.back();
+  recovered_.pop_back();
+  submit(head);
+  return true;
+}
+
+bool Queue::submit_new() {
+  const auto waiting = static_cast<std::uint16_t>(ring_->available_index() - state_.next_available);
+  if (waiting == 0 || guest_.requests.exhausted()) return false;
+  if (waiting > state_.size) [[unlikely]] {
+    fault_ = "the guest offered more requests than its ring holds";
+    return true;
+  }
+  if (std::exchange(kick_requested_, false)) ring_->suppress_kicks();
+
+  const unsigned count = std::min<unsigned>(waiting, kBatchRequests);
+  if (count > 1) prefetch(count);
+  std::uint64_t bytes = 0;
+  for (unsigned i = 0; i < count && bytes < kBatchBytes; ++i) {
+    const std::uint16_t head = ring_->available_head(state_.next_available);
+    if (!claim(head)) break;
+    bytes += submit(head);
+    if (fault_ != nullptr || guest_.requests.exhausted()) break;
+  }
+  return true;
+}
+
+// The driver has just written these on another core. Fetching them together overlaps the misses.
+void Queue::prefetch(unsigned count) const noexcept {
+  for (unsigned i = 0; i < count; ++i) {
+    const auto position = static_cast<std::uint16_t>(state_.next_available + i);
+    const auto head =
+        static_cast<std::uint16_t>(ring_->available_head(position) & (state_.size - 1));
+    __builtin_prefetch(guest_.memory.from(ring_->descriptor(head).address).data());
+  }
+}
+
+bool Queue::claim(std::uint16_t head) noexcept {
+  if (head >= state_.size || state_.in_flight[head]) [[unlikely]] {
+    fault_ = "the guest offered a descriptor that does not exist or is in use";
+    return false;
+  }
+  state_.in_flight[head] = true;
+  if (log_ != nullptr) log_->fetched(head, next_order_++);
+  ++state_.next_available;
+  return true;
+}
+
+std::uint64_t Queue::submit(std::uint16_t head) {
+  BlockRequest& request = guest_.requests.take(guest_);
+  if (request.load(*this, *ring_, head)) [[likely]] {
+    return request.run();
+  }
+  // To complete it without a status would let a stale byte pass for success.
+  guest_.requests.give_back(request);
+  fault_ = "the guest offered a descriptor chain that is broken or has no status byte";
+  return 0;
+}
+
+bool Queue::publish() noexcept {
+  if (completed_.empty()) return false;
+  const std::uint16_t before = state_.settled_used;
+  const auto now = static_cast<std::uint16_t>(before + completed_.size());
+  if (log_ != nullptr) log_->link(completed_);
+  ring_->publish_used(now);
+  if (ring_->wants_interrupt(before, now)) interrupt();
+
+  if (log_ != nullptr) log_->settle(completed_, now);
+  for (const std::uint16_t head : completed_) state_.in_flight[head] = false;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  state_.settled_used = now;
+  completed_.clear();
+  return true;
+}
+
+bool Queue::await_kick() noexcept {
+  if (!std::exchange(kick_requested_, true)) ring_->request_kick(state_.next_available);
+  return ring_->available_index() == state_.next_available;
+}
+
+void Queue::interrupt() const noexcept {
+  // If this fails the counter is full, and so the front end has a signal waiting anyway.
+  if (call_) ::eventfd_write(call_.get(), 1);
+}
+
+}  // namespace lamella::transport::vhost_user

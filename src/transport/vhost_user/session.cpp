@@ -1,0 +1,147 @@
+#include "transport/vhost_user/session.h"
+
+#include <algorithm>
+
+#include "os/error.h"
+#include "os/socket.h"
+
+namespace lamella::transport::vhost_user {
+namespace {
+
+// A front end that never stops talking must not keep the loop from its other work.
+constexpr unsigned kMessagesPerTurn = 32;
+
+bool needs_drained_queues(MessageId id) {
+  using enum MessageId;
+  constexpr std::array kDisruptive{set_features,   reset_owner,      set_mem_table,
+                                   add_mem_reg,    rem_mem_reg,      set_vring_num,
+                                   set_vring_addr, set_vring_base,   get_vring_base,
+                                   set_vring_kick, set_vring_enable, set_inflight_fd};
+  return std::ranges::find(kDisruptive, id) != kDisruptive.end();
+}
+
+}  // namespace
+
+Session::Session(const Endpoint& endpoint, ClientLog& log, SessionState& state, os::Fd socket)
+    : guest_{endpoint, log, state},
+      channel_(std::move(socket)),
+      watch_(endpoint.loop.watch(channel_.fd(), EPOLLIN,
+                                 [this](std::uint32_t) { on_socket_event(); })) {
+  state.in_use = true;
+}
+
+Session::~Session() {
+  stop_queues();
+  guest_.state = {};
+}
+
+bool Session::poll() {
+  bool worked = false;
+  for (Queue* queue : running_) {
+    if (!closing() && queue->submit_batch(phase_ == Phase::serving)) {
+      worked = true;
+      if (queue->fault() != nullptr) drop(queue->fault());
+    }
+    worked |= queue->publish();
+  }
+  if (worked && guest_.requests.exhausted()) [[unlikely]] {
+    // Or the first queue would get every request that comes free.
+    std::ranges::rotate(running_, running_.begin() + 1);
+  }
+  if (phase_ == Phase::holding_message && drained()) [[unlikely]] {
+    phase_ = Phase::serving;
+    watch_.set_events(EPOLLIN);
+    serve_messages();
+    return true;
+  }
+  return worked;
+}
+
+bool Session::prepare_to_sleep() {
+  if (std::ranges::any_of(running_, &Queue::has_unpublished)) return false;
+  // Where we wait for the device, its completions wake the loop.
+  if (phase_ != Phase::serving && drained()) return false;
+  if (closing() || guest_.requests.exhausted()) return true;
+  if (std::ranges::any_of(running_, &Queue::has_recovered)) return false;
+  return phase_ != Phase::serving || std::ranges::all_of(running_, &Queue::await_kick);
+}
+
+bool Session::drained() const {
+  return guest_.requests.in_use() == 0 && std::ranges::none_of(running_, &Queue::has_unpublished) &&
+         (closing() || std::ranges::none_of(running_, &Queue::has_recovered));
+}
+
+// The socket stays open until the end, which is how the front end learns that its memory is free.
+void Session::close() {
+  phase_ = Phase::closing;
+  watch_ = {};
+}
+
+void Session::close_if_abandoned() {
+  if (!closing() && os::peer_has_closed(channel_.fd())) close();
+}
+
+void Session::drop(std::string_view reason) {
+  guest_.log.dropped(reason);
+  close();
+}
+
+void Session::on_socket_event() {
+  if (phase_ == Phase::holding_message) {
+    close();  // Only a hang-up is watched for.
+  } else {
+    serve_messages();
+  }
+}
+
+void Session::serve_messages() {
+  try {
+    for (unsigned served = 0; served < kMessagesPerTurn; ++served) {
+      const Channel::Input input = channel_.receive();
+      if (input == Channel::Input::closed) close();
+      if (input != Channel::Input::message) return;
+      if (needs_drained_queues(channel_.message().id()) && !drained()) {
+        phase_ = Phase::holding_message;
+        watch_.set_events(EPOLLRDHUP);
+        return;
+      }
+      serve(channel_.message());
+      channel_.consume();
+    }
+  } catch (const std::exception& error) {
+    drop(error.what());
+  }
+}
+
+void Session::serve(Message& message) {
+  const auto acknowledge = [this](bool succeeded) {
+    if ((guest_.state.protocol_features & kProtocolReplyAck) != 0) channel_.acknowledge(succeeded);
+  };
+  try {
+    handle(message);
+  } catch (const Error&) {
+    refresh_queues();  // Half of a change may have unmapped a ring.
+    acknowledge(false);
+    throw;
+  }
+  refresh_queues();
+  acknowledge(true);
+  announce_capacity();
+}
+
+void Session::refresh_queues() {
+  running_.clear();
+  for (const auto& queue : queues_) {
+    if (queue && queue->refresh()) running_.push_back(queue.get());
+  }
+}
+
+void Session::announce_capacity() {
+  // A stopped device must keep quiet, so it catches up when it starts. So does one that has
+  // reconnected: its front end does not ask again by itself.
+  const std::uint64_t bytes = guest_.endpoint.device.size();
+  if (!backend_socket_ || running_.empty() || guest_.state.announced_bytes == bytes) return;
+  if (send_config_change(backend_socket_.get())) guest_.state.announced_bytes = bytes;
+}
+
+}  // namespace lamella::transport::vhost_user

@@ -1,0 +1,70 @@
+#pragma once
+#include <array>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "transport/vhost_user/channel.h"
+#include "transport/vhost_user/guest.h"
+#include "transport/vhost_user/queue.h"
+
+namespace lamella::transport::vhost_user {
+
+// One front end's connection: its messages and its queues.
+//
+// Requests in the device point into guest memory and will complete into a ring. So a message that
+// could pull either away is held back, and no new request is taken, until they have all finished.
+// The end of the connection waits in the same way. The loop goes on meanwhile.
+class Session {
+ public:
+  // `state` is all zeros, and is so again afterwards. Throws Error.
+  Session(const Endpoint& endpoint, ClientLog& log, SessionState& state, os::Fd socket);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  // As for os::Poller.
+  bool poll();
+  bool prepare_to_sleep();
+
+  // Tells the front end, if it can be told, that the capacity is not what it last read.
+  void announce_capacity();
+
+  // Takes no more messages or requests. Destroy the session once it has ended.
+  void close();
+  void close_if_abandoned();
+  bool closing() const { return phase_ == Phase::closing; }
+  bool ended() const { return closing() && drained(); }
+
+ private:
+  enum class Phase : std::uint8_t { serving, holding_message, closing };
+
+  void drop(std::string_view reason);
+  bool drained() const;
+  void on_socket_event();
+  void serve_messages();
+  void serve(Message& message);
+  void refresh_queues();
+
+  // In session_messages.cpp. They throw Error.
+  void handle(Message& message);
+  Queue& queue(std::uint64_t index);
+  void stop_queues();
+  void set_memory_table(const Message& message);
+  void set_ring_fd(Message& message);
+  void get_config(const Message& message);
+  void set_config(const Message& message);
+  void get_inflight(const Message& message);
+  void set_inflight(Message& message);
+
+  Guest guest_;
+  Channel channel_;
+  os::EventLoop::Watch watch_;
+  os::Fd backend_socket_;
+  Phase phase_ = Phase::serving;
+  // Made on first mention.
+  std::array<std::unique_ptr<Queue>, kMostQueues> queues_;
+  std::vector<Queue*> running_;
+};
+
+}  // namespace lamella::transport::vhost_user
