@@ -1,0 +1,205 @@
+"""Rates of requests."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from functools import partial
+
+from ..load import Load, Tally, fill
+from ..results import Bound
+from ..settings import BLOCK, GIB, MIB
+from ..subjects.ceiling import ceiling_disk
+from ..subjects.disk import Disk
+from ..subjects.lamella import lamella_disk
+from ..subjects.qemu import EVERY_CONFIG, QCOW2, Config, qemu_disk
+from ..system import UnavailableError, bytes_fetched_by
+from ..workspace import Workspace
+from .row import LAMELLA, QEMU, REQUEST_PATH, Measured, Row, best_config, interleave
+
+CEILING = "ceiling"
+SHALLOW = "one snapshot"
+
+READS = Load("read", depth=64)
+WRITES = Load("write", depth=64)
+LARGE_WRITES = Load("write", "sequential", block=MIB, depth=8)
+
+
+def _unit(load: Load) -> str:
+    return "k/s" if load.block == BLOCK else "GiB/s"
+
+
+def _speed(load: Load, tally: Tally) -> float:
+    return tally.rate / 1000 if load.block == BLOCK else tally.rate * load.block / GIB
+
+
+def _warm_speed(load: Load, disk: Disk) -> float:
+    settings = disk.space.settings
+    timed = replace(load, span=settings.span, seconds=settings.seconds, warm_up=settings.warm_up)
+    return _speed(load, disk.run(timed))
+
+
+def _one_pass(load: Load, span: int) -> Load:
+    return replace(load, span=span, requests=span // load.block)
+
+
+def _cold_speed(disk: Disk) -> float:
+    disk.restart_cold()
+    pid, settings = disk.pid, disk.space.settings
+    load = _one_pass(replace(READS, order="shuffled", seconds=settings.seconds), settings.span)
+    before = bytes_fetched_by(pid)
+    tally = disk.run(load)
+    if bytes_fetched_by(pid) - before < 0.9 * tally.requests * BLOCK:
+        raise UnavailableError("the cache stayed warm; put --scratch on a block device")
+    return _speed(load, tally)
+
+
+def _on_filled_disks(
+    space: Workspace, unit: str, probe: Callable[[Disk], float], *, with_ceiling: bool
+) -> Measured:
+    def filled(stack: ExitStack, opened: AbstractContextManager[Disk]) -> Disk:
+        disk = stack.enter_context(opened)
+        disk.run(fill(space.settings.span, flush=True))
+        return disk
+
+    def trial(config: Config) -> float:
+        with ExitStack() as stack:
+            return probe(filled(stack, qemu_disk(space, config)))
+
+    config = best_config(EVERY_CONFIG, trial)
+    with ExitStack() as stack:
+        disks = {
+            LAMELLA: filled(stack, lamella_disk(space)),
+            QEMU: filled(stack, qemu_disk(space, config)),
+        }
+        if with_ceiling:
+            disks[CEILING] = filled(stack, ceiling_disk(space))
+        measured = interleave(space, unit, {name: partial(probe, d) for name, d in disks.items()})
+    measured[QEMU].note = str(config)
+    return measured
+
+
+def _warm(load: Load, space: Workspace) -> Measured:
+    return _on_filled_disks(space, _unit(load), partial(_warm_speed, load), with_ceiling=True)
+
+
+def _cold(space: Workspace) -> Measured:
+    return _on_filled_disks(space, _unit(READS), _cold_speed, with_ceiling=False)
+
+
+def _first_touch(load: Load, space: Workspace) -> Measured:
+    def probe(opened: AbstractContextManager[Disk]) -> float:
+        with opened as disk:
+            return _speed(load, disk.run(_one_pass(load, space.settings.span)))
+
+    config = best_config(EVERY_CONFIG, lambda config: probe(qemu_disk(space, config)))
+    probes = {
+        LAMELLA: lambda: probe(lamella_disk(space)),
+        QEMU: lambda: probe(qemu_disk(space, config)),
+    }
+    measured = interleave(space, _unit(load), probes)
+    measured[QEMU].note = str(config)
+    return measured
+
+
+def _write_history(disk: Disk, after_each_change: Callable[[], object]) -> None:
+    settings = disk.space.settings
+    disk.run(fill(settings.span, flush=True))
+    for seed in range(settings.snapshots):
+        disk.run(replace(WRITES, span=settings.span, requests=MIB // BLOCK, seed=seed + 2))
+        after_each_change()
+
+
+def _depth(space: Workspace) -> Measured:
+    with (
+        lamella_disk(space) as deep,
+        lamella_disk(space) as shallow,
+        qemu_disk(space, QCOW2[0]) as chain,
+    ):
+        _write_history(deep, deep.snapshot)
+        _write_history(shallow, lambda: None)
+        shallow.snapshot()
+        _write_history(chain, chain.add_overlay)
+
+        def reopened(config: Config) -> Disk:
+            chain.stop()
+            chain.config = config
+            chain.start()
+            return chain
+
+        config = best_config(QCOW2, lambda config: _warm_speed(READS, reopened(config)))
+        disks = {LAMELLA: deep, SHALLOW: shallow, QEMU: reopened(config)}
+        probes = {name: partial(_warm_speed, READS, disk) for name, disk in disks.items()}
+        measured = interleave(space, _unit(READS), probes)
+    measured[QEMU].note = str(config)
+    return measured
+
+
+def _bounds(must: float, aim: float, aimed_at: str = CEILING) -> tuple[Bound, ...]:
+    return Bound(LAMELLA, "at least", must, QEMU), Bound(LAMELLA, "at least", aim, aimed_at, "aim")
+
+
+ROWS = (
+    Row(
+        "read",
+        REQUEST_PATH,
+        "4 KiB random read, depth 64, cached",
+        partial(_warm, READS),
+        _bounds(3, 0.9),
+    ),
+    Row(
+        "overwrite",
+        REQUEST_PATH,
+        "4 KiB random overwrite, depth 64",
+        partial(_warm, WRITES),
+        _bounds(5, 0.9),
+    ),
+    Row(
+        "read-single",
+        REQUEST_PATH,
+        "4 KiB random read, depth 1",
+        partial(_warm, Load("read")),
+        _bounds(1.5, 1),
+    ),
+    Row(
+        "overwrite-large",
+        REQUEST_PATH,
+        "1 MiB sequential overwrite, depth 8",
+        partial(_warm, LARGE_WRITES),
+        _bounds(1, 1),
+    ),
+    Row(
+        "first-touch",
+        REQUEST_PATH,
+        "4 KiB random write, first touch",
+        partial(_first_touch, replace(WRITES, order="shuffled")),
+        _bounds(1, 2, QEMU),
+    ),
+    Row(
+        "first-touch-large",
+        REQUEST_PATH,
+        "1 MiB sequential write, first touch",
+        partial(_first_touch, LARGE_WRITES),
+        _bounds(1, 1.3, QEMU),
+    ),
+    Row(
+        "flush",
+        REQUEST_PATH,
+        "4 KiB write, then flush, depth 1",
+        partial(_warm, Load("write", flush_every=1)),
+        _bounds(1, 1),
+    ),
+    Row(
+        "read-cold",
+        REQUEST_PATH,
+        "4 KiB random read, depth 64, cold",
+        _cold,
+        (Bound(LAMELLA, "at least", 0.9, QEMU),),
+    ),
+    Row(
+        "depth",
+        REQUEST_PATH,
+        "4 KiB random read through a chain of snapshots",
+        _depth,
+        (Bound(LAMELLA, "at least", 0.9, SHALLOW), Bound(LAMELLA, "at least", 1, SHALLOW, "aim")),
+    ),
+)

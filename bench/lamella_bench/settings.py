@@ -1,0 +1,34 @@
+"""How large and how long the measurements are."""
+
+from dataclasses import dataclass
+
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+TIB = 1 << 40
+BLOCK = 4 * KIB
+
+
+@dataclass(frozen=True)
+class Settings:
+    rounds: int = 5
+    seconds: float = 0.6
+    warm_up: float = 0.4
+    disk: int = 100 * GIB
+    span: int = 512 * MIB
+    snapshots: int = 100
+    # Unflushed when a stall row takes its snapshot; also the size of the one-byte row's file.
+    backlog: int = GIB
+    change: int = 100 * MIB
+    scattered_writes: int = 4096
+
+
+QUICK = Settings(
+    seconds=0.1,
+    warm_up=0.05,
+    span=32 * MIB,
+    snapshots=10,
+    backlog=64 * MIB,
+    change=16 * MIB,
+    scattered_writes=256,
+)

@@ -1,0 +1,1 @@
+"""The things that are measured: Lamella and its peers."""

@@ -1,0 +1,64 @@
+"""The peers that are file systems. Mounting them needs root."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..settings import GIB
+from ..system import BenchError, UnavailableError, allocated_bytes, need, run
+from ..workspace import Workspace
+
+
+def _need_root() -> None:
+    if os.geteuid() != 0:
+        raise UnavailableError("needs root")
+
+
+@contextmanager
+def _mounted(kind: str, options: str, source: str | Path, point: Path) -> Iterator[Path]:
+    point.mkdir()
+    try:
+        run("mount", "-t", kind, "-o", options, source, point)
+    except BenchError as error:
+        raise UnavailableError(f"needs a kernel that mounts {kind} here") from error
+    try:
+        yield point
+    finally:
+        run("umount", point)
+
+
+@contextmanager
+def btrfs_subvolume(space: Workspace) -> Iterator[Path]:
+    """On a loop device."""
+    _need_root()
+    mkfs = need("mkfs.btrfs", "btrfs-progs")
+    with space.directory() as directory:
+        image = directory / "btrfs.img"
+        with image.open("wb") as file:
+            file.truncate(16 * GIB)
+        run(mkfs, image)
+        with _mounted("btrfs", "loop", image, directory / "mount") as top:
+            run("btrfs", "subvolume", "create", top / "live")
+            yield top / "live"
+
+
+def snapshot_subvolume(subvolume: Path) -> None:
+    name = f"snapshot{len(list(subvolume.parent.iterdir()))}"
+    run("btrfs", "subvolume", "snapshot", "-r", subvolume, subvolume.with_name(name))
+
+
+def overlay_cost_of_one_byte(space: Workspace, file: Path) -> int:
+    """The bytes that OverlayFS keeps once one byte of a lower file has changed."""
+    _need_root()
+    with space.directory() as directory:
+        upper, work = directory / "upper", directory / "work"
+        upper.mkdir()
+        work.mkdir()
+        options = f"lowerdir={file.parent},upperdir={upper},workdir={work}"
+        with (
+            _mounted("overlay", options, "overlay", directory / "mount") as merged,
+            (merged / file.name).open("r+b") as changed,
+        ):
+            changed.write(b"x")
+        return allocated_bytes(upper)

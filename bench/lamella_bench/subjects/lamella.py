@@ -1,0 +1,78 @@
+"""Lamella, driven through its command line."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..system import run
+from ..workspace import Workspace
+from .disk import Disk
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    pause_us: float
+    changed_bytes: int
+
+
+@dataclass(frozen=True)
+class Root:
+    program: Path
+    path: Path
+
+    def do(self, *arguments: str | Path) -> str:
+        return run(self.program, "--root", self.path, *arguments)
+
+    def ask(self, *arguments: str) -> dict[str, Any]:
+        answer: dict[str, Any] = json.loads(self.do(*arguments, "--json"))
+        return answer
+
+    def snapshot(self, disk: str) -> Snapshot:
+        answer = self.ask("snapshot", disk)
+        return Snapshot(answer["name"], answer["pause_us"], answer["changed_bytes"])
+
+
+class LamellaDisk(Disk):
+    NAME = "disk"
+
+    def __init__(self, space: Workspace, root: Root) -> None:
+        super().__init__(space, root.path)
+        self.root = root
+
+    @property
+    def pid(self) -> int:
+        return int(self.root.ask("inspect", self.NAME)["worker_pid"])
+
+    def start(self) -> None:
+        self.root.do("attach", self.NAME, "--vhost-user", self.socket)
+
+    def stop(self) -> None:
+        self.root.do("detach", self.NAME)
+
+    def snapshot(self) -> Snapshot:
+        return self.root.snapshot(self.NAME)
+
+
+@contextmanager
+def lamella_root(space: Workspace) -> Iterator[Root]:
+    """A new root with its daemon running."""
+    with space.directory() as directory:
+        root = Root(space.build / "lamella", directory / "root")
+        try:
+            root.do("ls")
+            yield root
+        finally:
+            root.do("shutdown", "--force")
+
+
+@contextmanager
+def lamella_disk(space: Workspace, size: int | None = None) -> Iterator[LamellaDisk]:
+    with lamella_root(space) as root:
+        root.do("create", LamellaDisk.NAME, "--size", str(size or space.settings.disk))
+        disk = LamellaDisk(space, root)
+        disk.start()
+        yield disk

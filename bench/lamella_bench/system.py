@@ -1,0 +1,132 @@
+"""Child processes, and what Linux tells about processes, files and devices."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class BenchError(Exception):
+    """The run itself broke."""
+
+
+class UnavailableError(Exception):
+    """This host cannot measure something. The message says what it needs."""
+
+
+@contextmanager
+def deadline(seconds: int) -> Iterator[None]:
+    """Turns a hang into an error, and again if the clean-up hangs too."""
+
+    def give_up(*_: object) -> None:
+        raise BenchError(f"no end after {seconds} s")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, seconds, seconds / 10)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def run(*command: str | Path) -> str:
+    # No timeout: Python would poll for the exit, and add a millisecond to every timed call.
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+    )
+    if done.returncode != 0:
+        raise BenchError(f"{' '.join(map(str, command))}: {(done.stderr or done.stdout).strip()}")
+    return done.stdout
+
+
+def need(program: str, package: str) -> Path:
+    found = shutil.which(program) or shutil.which(program, path="/usr/sbin:/sbin")
+    if found is None:
+        raise UnavailableError(f"needs {package}")
+    return Path(found)
+
+
+@contextmanager
+def child(*command: str | Path) -> Iterator["subprocess.Popen[str]"]:
+    """A process with pipes for input and output, which does not outlive the block."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
+        try:
+            yield process
+        finally:
+            if process.returncode is None:
+                process.terminate()
+
+
+def failure_of(process: "subprocess.Popen[str]") -> BenchError:
+    complaint = process.stderr.read().strip() if process.stderr else ""
+    return BenchError(complaint or f"{process.args!r} ended with status {process.wait()}")
+
+
+def await_ready(process: "subprocess.Popen[str]") -> None:
+    if process.stdout is None or process.stdout.readline() != "ready\n":
+        raise failure_of(process)
+
+
+def milliseconds_of(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return (time.perf_counter() - start) * 1000
+
+
+def _proc_number(file: str, key: str) -> int:
+    for line in Path("/proc", file).read_text().splitlines():
+        name, _, value = line.partition(":")
+        if name == key:
+            return int(value.split()[0])
+    raise UnavailableError(f"needs {key} in /proc/{file}")
+
+
+def bytes_written_by(pid: int) -> int:
+    """Counted as page cache turns dirty, in whole folios: what a flush then sends to the device."""
+    return _proc_number(f"{pid}/io", "write_bytes")
+
+
+def bytes_fetched_by(pid: int) -> int:
+    return _proc_number(f"{pid}/io", "read_bytes")
+
+
+def private_bytes(pid: int) -> int:
+    return 1024 * sum(_proc_number(f"{pid}/status", key) for key in ("RssAnon", "VmSwap", "VmPTE"))
+
+
+def dirty_bytes() -> int:
+    """Of the whole host."""
+    return 1024 * _proc_number("meminfo", "Dirty")
+
+
+def cpu_nanoseconds(pid: int) -> int:
+    """Of all threads. The clock's number is what clock_getcpuclockid(3) would give."""
+    return time.clock_gettime_ns(~pid << 3 | 2)
+
+
+def files_under(directory: Path) -> list[Path]:
+    return [path for path in directory.rglob("*") if path.is_file()]
+
+
+def allocated_bytes(directory: Path) -> int:
+    return sum(path.stat().st_blocks * 512 for path in files_under(directory))
+
+
+def evict(directory: Path) -> None:
+    """Drops the files from the page cache, but for the pages that some process maps."""
+    for path in files_under(directory):
+        with path.open("rb") as file:
+            os.fdatasync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def write_noise(path: Path, size: int) -> None:
+    piece = os.urandom(1 << 20)
+    with path.open("wb") as file:
+        for _ in range(size // len(piece)):
+            file.write(piece)
