@@ -67,7 +67,7 @@ Tally Load::run(const Limit& limit) {
   Tally tally;
   const auto most = limit.requests > 0 ? limit.requests : std::numeric_limits<std::uint64_t>::max();
   const std::uint64_t burst = settings_.flush_every > 0 ? settings_.flush_every : most;
-  do {  // NOLINT(*-avoid-do-while): even the shortest run measures something.
+  do {  // Even the shortest run measures something.
     run_burst(std::min(burst, most - tally.requests()), limit, tally);
     if (settings_.flush_every > 0) {
       flush();

@@ -23,7 +23,6 @@ inline constexpr std::size_t kExportNamePadding = 124;
 inline constexpr std::uint32_t kLargestPayload = 32 << 20;
 
 // Each enumeration is as wide as its field.
-// NOLINTBEGIN(performance-enum-size)
 enum class Option : std::uint32_t {
   export_name = 1,
   abort = 2,
@@ -67,7 +66,6 @@ enum class Errno : std::uint32_t {
   invalid = 22,
   no_space = 28,
 };
-// NOLINTEND(performance-enum-size)
 
 namespace handshake_flag {
 inline constexpr std::uint16_t kFixedNewstyle = 1 << 0;
