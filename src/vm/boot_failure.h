@@ -1,0 +1,19 @@
+// Turns what a guest and its VMM left behind into one line for a person.
+#pragma once
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace lamella::vm {
+
+// Makes a guest's text safe for a terminal: one short line of printable ASCII.
+std::string printable(std::string_view text);
+
+// The last line that is not blank, made printable.
+std::string last_line(std::string_view text);
+
+// Why a guest ended before its time. `vmm_status` is empty if the VMM was still running.
+std::string explain_failure(std::string_view console, std::string_view vmm_log,
+                            std::optional<int> vmm_status, bool booted);
+
+}  // namespace lamella::vm

@@ -1,0 +1,112 @@
+#include "vm/init/devices.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <net/if.h>
+#include <net/route.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "vm/init/system.h"
+#include "vm/protocol.h"
+
+namespace lamella::vm::init {
+namespace {
+
+// Devices appear a moment after their driver loads.
+template <typename Condition>
+void wait_until(Condition holds, const std::string& device, const std::string& driver) {
+  constexpr int kTries = 5000;
+  for (int tries = 0; !holds(); ++tries) {
+    if (tries == kTries) {
+      throw std::runtime_error("the guest's kernel finds no " + device + "; use one with " +
+                               driver + " built in, or with its modules installed");
+    }
+    ::usleep(2000);
+  }
+}
+
+os::Fd control_socket() { return os::Fd{must(::socket(AF_INET, SOCK_DGRAM, 0), "open a socket")}; }
+
+sockaddr address_of(const char* text) {
+  const sockaddr_in internet{.sin_family = AF_INET, .sin_addr = {::inet_addr(text)}};
+  sockaddr address{};
+  std::memcpy(&address, &internet, sizeof address);
+  return address;
+}
+
+ifreq request_for(std::string_view interface) {
+  ifreq request{};
+  interface.copy(request.ifr_name, sizeof request.ifr_name - 1);
+  return request;
+}
+
+void bring_up(const os::Fd& control, const char* interface) {
+  ifreq request = request_for(interface);
+  must(::ioctl(control.get(), SIOCGIFFLAGS, &request), "find ", interface);
+  request.ifr_flags |= IFF_UP;
+  must(::ioctl(control.get(), SIOCSIFFLAGS, &request), "bring up ", interface);
+}
+
+}  // namespace
+
+void load_driver(const std::string& name) {
+  std::ifstream list{std::string{kDriverLists} + "/" + name};
+  for (std::string path; std::getline(list, path);) {
+    const os::Fd file{must(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open ", path.c_str())};
+    const long result = ::syscall(SYS_finit_module, file.get(), "", 0);
+    if (result < 0 && errno != EEXIST) must(result, "load ", path.c_str());
+  }
+}
+
+void drop_driver_files() { std::filesystem::remove_all(kDriverLists); }
+
+os::Fd open_port() {
+  os::Fd port;
+  const auto opens = [&port] {
+    for (const auto& entry : std::filesystem::directory_iterator{"/dev"}) {
+      if (!entry.path().filename().native().starts_with("vport")) continue;
+      port = os::Fd{::open(entry.path().c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC)};
+      if (port) return true;
+    }
+    return false;
+  };
+  // Until the driver has heard that the host's end is open, the port reads as ended.
+  const auto is_connected = [&port] {
+    pollfd event{.fd = port.get(), .events = POLLOUT};
+    return ::poll(&event, 1, 0) > 0 && event.revents == POLLOUT;
+  };
+  wait_until([&] { return (port || opens()) && is_connected(); }, "virtio-serial port",
+             "virtio_mmio and virtio_console");
+  return port;
+}
+
+void wait_for_disk() {
+  wait_until([] { return ::access(kDisk, F_OK) == 0; }, "disk", "virtio_blk");
+}
+
+void start_loopback() { bring_up(control_socket(), "lo"); }
+
+void start_user_network() {
+  load_driver("network");
+  wait_until([] { return ::if_nametoindex("eth0") != 0; }, "network card", "virtio_net");
+  const os::Fd control = control_socket();
+  ifreq request = request_for("eth0");
+  request.ifr_addr = address_of("10.0.2.15");
+  must(::ioctl(control.get(), SIOCSIFADDR, &request), "set its address");
+  request.ifr_netmask = address_of("255.255.255.0");
+  must(::ioctl(control.get(), SIOCSIFNETMASK, &request), "set its netmask");
+  bring_up(control, "eth0");
+
+  rtentry route{.rt_dst = address_of("0.0.0.0"),
+                .rt_gateway = address_of("10.0.2.2"),
+                .rt_genmask = address_of("0.0.0.0"),
+                .rt_flags = RTF_UP | RTF_GATEWAY};
+  must(::ioctl(control.get(), SIOCADDRT, &route), "set its default route");
+}
+
+}  // namespace lamella::vm::init

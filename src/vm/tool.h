@@ -1,0 +1,23 @@
+#pragma once
+#include <string>
+#include <string_view>
+
+#include "os/fd.h"
+#include "os/process.h"
+
+namespace lamella::vm {
+
+struct ToolResult {
+  int status = 0;
+  std::string output;
+  std::string errors;
+};
+
+// Runs a short-lived program to its end. It dies if we do. `command.descriptors` become its 3, 4
+// and so on. Throws Error if it cannot start.
+ToolResult run_tool(os::Command command);
+
+// A nameless file in memory, which leaves nothing behind.
+os::Fd memory_file(std::string_view content = {});
+
+}  // namespace lamella::vm
