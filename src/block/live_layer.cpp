@@ -14,6 +14,8 @@ void format_layer(const Layer& files) {
   const auto action = fmt::format("cannot create layer {}", files.id);
   check(write_header(*files.map, MapHeader{}), action);
   check(files.map->sync(), action);
+  // Empty, but without a journal a directory can be durable before the inode that it names.
+  check(files.data->sync(), action);
 }
 
 LiveLayer::LiveLayer(Layer files, std::unique_ptr<os::LastingMemory> memory)

@@ -29,12 +29,15 @@ Fd duplicate(int fd) {
 }
 
 std::string read_file(const Path& path) {
-  const Fd fd = open_file(path, O_RDONLY);
+  return read_all(open_file(path, O_RDONLY).get(), path.native());
+}
+
+std::string read_all(int fd, std::string_view what) {
   std::string text;
   std::array<char, 16384> chunk{};
   for (;;) {
-    const ssize_t got = TEMP_FAILURE_RETRY(::read(fd.get(), chunk.data(), chunk.size()));
-    if (got < 0) fail_errno("cannot read {}", path.native());
+    const ssize_t got = TEMP_FAILURE_RETRY(::read(fd, chunk.data(), chunk.size()));
+    if (got < 0) fail_errno("cannot read {}", what);
     if (got == 0) return text;
     text.append(chunk.data(), static_cast<std::size_t>(got));
   }
@@ -46,6 +49,14 @@ void write_all(int fd, std::string_view bytes) {
     if (wrote < 0) fail_errno("cannot write");
     bytes.remove_prefix(static_cast<std::size_t>(wrote));
   }
+}
+
+Path resolved(const Path& path) {
+  std::error_code error;
+  Path result = std::filesystem::absolute(path, error);
+  if (!error) result = std::filesystem::weakly_canonical(result, error);
+  check(error.value(), fmt::format("cannot use '{}'", path.native()));
+  return result;
 }
 
 void make_directories(const Path& path) {

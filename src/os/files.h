@@ -17,7 +17,12 @@ using Path = std::filesystem::path;
 Fd open_file(const Path& path, int flags, mode_t mode = 0600);
 Fd duplicate(int fd);
 std::string read_file(const Path& path);
+// Up to the end. `what` names it in a message.
+std::string read_all(int fd, std::string_view what = "a pipe");
 void write_all(int fd, std::string_view bytes);
+
+// Absolute, with symbolic links followed as far as the path exists.
+Path resolved(const Path& path);
 
 // Creates the missing parts of the path, durably, for their owner alone.
 void make_directories(const Path& path);

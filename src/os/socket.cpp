@@ -42,7 +42,7 @@ Fd make_socket(int type) {
   return fd;
 }
 
-void remove_if_abandoned(const Path& path, const Address& address) {
+void make_way(const Path& path, const Address& address) {
   struct stat info{};
   if (::lstat(path.c_str(), &info) != 0) return;
   if (!S_ISSOCK(info.st_mode)) {
@@ -65,7 +65,7 @@ struct alignas(cmsghdr) ControlBuffer {
 
 Fd listen_at(const Path& path, int type) {
   const Address address{path};
-  remove_if_abandoned(path, address);
+  make_way(path, address);
   Fd fd = make_socket(type | SOCK_NONBLOCK);
   // Linux gives the socket's file the mode that the socket had before bind.
   if (::fchmod(fd.get(), 0600) != 0 || ::bind(fd.get(), address.get(), sizeof(sockaddr_un)) != 0 ||
@@ -73,6 +73,14 @@ Fd listen_at(const Path& path, int type) {
     fail_errno("cannot listen at {}", path.native());
   }
   return fd;
+}
+
+void remove_if_abandoned(const Path& path) noexcept {
+  try {
+    make_way(path, Address{path});
+  } catch (const std::exception&) {
+    return;  // Somebody else's by now.
+  }
 }
 
 Fd connect_to(const Path& path, int type) {

@@ -19,6 +19,9 @@ inline constexpr std::size_t kLongestSocketPath = 107;
 // refuses anything else at the path. Only the last part of the path must be short. Throws Error.
 Fd listen_at(const Path& path, int type = SOCK_STREAM);
 
+// Removes a socket that nobody listens on, and leaves anything else.
+void remove_if_abandoned(const Path& path) noexcept;
+
 // A blocking connection, or an empty Fd if nobody listens there. Throws Error for other causes.
 Fd connect_to(const Path& path, int type = SOCK_STREAM);
 

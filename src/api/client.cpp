@@ -1,0 +1,122 @@
+#include "api/client.h"
+
+#include <fcntl.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "api/http.h"
+#include "os/error.h"
+#include "os/process.h"
+#include "os/socket.h"
+
+namespace lamella::api {
+namespace {
+
+using namespace std::chrono_literals;
+
+// For another daemon, which holds the lock but does not listen, to finish starting or stopping.
+constexpr auto kStartPatience = 30s;
+
+void throw_if_error(const Json& json) {
+  if (!json.is_object() || !json.contains("error") || !json["error"].is_object()) return;
+  throw Error{error_code_named(json["error"].value("code", "")),
+              json["error"].value("message", "")};
+}
+
+bool may_start_daemon() {
+  const char* setting = std::getenv("LAMELLA_NO_AUTOSTART");
+  return setting == nullptr || std::string_view{setting} != "1";
+}
+
+}  // namespace
+
+Json Client::get(const std::string& target) const { return exchange("GET", target, "", {}); }
+
+Json Client::post(const std::string& target, const Json& body, const Progress& progress) const {
+  std::string text;
+  try {
+    text = body.dump();
+  } catch (const Json::type_error&) {
+    fail(ErrorCode::invalid, "a name or path is not valid UTF-8; rename it, or link to it");
+  }
+  return exchange("POST", target, text, progress);
+}
+
+os::Fd Client::try_connect() const {
+  root_.check_format();
+  return os::connect_to(root_.api_socket());
+}
+
+os::Fd Client::connect() const {
+  const auto deadline = std::chrono::steady_clock::now() + kStartPatience;
+  for (;;) {
+    if (os::Fd socket = try_connect()) return socket;
+    if (!may_start_daemon()) {
+      fail(ErrorCode::not_found,
+           "no daemon serves {}; run 'lamella daemon', or unset LAMELLA_NO_AUTOSTART",
+           root_.path().native());
+    }
+    try {
+      start_daemon();
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::busy || std::chrono::steady_clock::now() > deadline) throw;
+      std::this_thread::sleep_for(20ms);
+    }
+  }
+}
+
+void Client::start_daemon() const {
+  root_.prepare();
+  const os::Fd log = os::open_file(root_.log(), O_WRONLY | O_CREAT | O_APPEND);
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno("cannot start the daemon");
+  const os::Fd report{ends[0]};
+  os::Fd reporter{ends[1]};
+  const auto daemon =
+      os::Process::spawn({.arguments = {std::filesystem::read_symlink("/proc/self/exe"), "--root",
+                                        root_.path(), "daemon", "--on-demand"},
+                          .descriptors = {-1, log.get(), log.get(), reporter.get()},
+                          .directory = "/",
+                          .own_session = true});
+  reporter = {};
+
+  const Json outcome = Json::parse(os::read_all(report.get()), nullptr, false);
+  if (outcome == true) return;
+  daemon.wait();
+  throw_if_error(outcome);
+  fail(ErrorCode::failed, "the daemon did not start; see {}", root_.log().native());
+}
+
+Json Client::exchange(const std::string& method, const std::string& target, const std::string& body,
+                      const Progress& progress) const {
+  const os::Fd socket = connect();
+  write_request(socket.get(),
+                {method, target, std::string{progress ? kStreamType : kJsonType}, body});
+
+  std::string unread;
+  std::optional<Json> answer;
+  read_response(socket.get(), [&](std::string_view bytes) {
+    std::size_t searched = unread.size();
+    unread += bytes;
+    for (std::size_t end = 0; (end = unread.find('\n', searched)) != std::string::npos;
+         searched = 0) {
+      Json line = Json::parse(std::string_view{unread}.substr(0, end));
+      unread.erase(0, end + 1);
+      if (progress && line.contains("progress")) {
+        progress(line["progress"]["done_bytes"], line["progress"]["total_bytes"]);
+      } else {
+        answer = std::move(line);
+      }
+    }
+  });
+  if (!answer) {
+    fail(ErrorCode::failed,
+         "the daemon ended before it answered; 'lamella ls' shows whether the command took effect");
+  }
+  throw_if_error(*answer);
+  return std::move(*answer);
+}
+
+}  // namespace lamella::api

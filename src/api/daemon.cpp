@@ -1,0 +1,67 @@
+#include "api/daemon.h"
+
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
+
+#include "api/server.h"
+#include "host/supervisor.h"
+#include "os/signals.h"
+
+namespace lamella::api {
+namespace {
+
+bool was_deleted(const host::Host& host) {
+  struct stat info{};
+  return ::fstat(host.root_lock.get(), &info) == 0 && info.st_nlink == 0;
+}
+
+// A daemon that outlived its root would act on the files of the next root at that path.
+class DeletionWatch {
+ public:
+  DeletionWatch(os::EventLoop& loop, const host::Host& host)
+      : events_(::inotify_init1(IN_CLOEXEC | IN_NONBLOCK)) {
+    if (!events_ ||
+        ::inotify_add_watch(events_.get(), host.root.lock_file().c_str(), IN_ATTRIB) < 0) {
+      return;  // Out of inotify instances, which is no reason to refuse service.
+    }
+    watch_ = loop.watch(events_.get(), EPOLLIN, [this, &loop, &host](std::uint32_t) {
+      std::array<char, 1024> ignored{};
+      if (::read(events_.get(), ignored.data(), ignored.size()) > 0 && was_deleted(host))
+        loop.stop();
+    });
+  }
+
+ private:
+  os::Fd events_;
+  os::EventLoop::Watch watch_;
+};
+
+}  // namespace
+
+void run_daemon(const host::Root& root, const std::function<void()>& on_ready) {
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("daemon"));
+  const os::Fd termination = os::catch_termination();
+  os::raise_descriptor_limit();
+
+  os::EventLoop loop;
+  host::Host host{root};
+  {
+    const host::Supervisor supervisor{host};
+    const Server server{loop, host};
+    const DeletionWatch deletion{loop, host};
+    const auto watch = loop.watch(termination.get(), EPOLLIN, [&](std::uint32_t) { loop.stop(); });
+    spdlog::info("serving {} as pid {}", root.path().native(), ::getpid());
+    on_ready();
+    loop.run();
+    if (!was_deleted(host)) ::unlink(root.api_socket().c_str());
+  }
+  // No later daemon could find these workers, and their writes would go nowhere.
+  for (const auto& state : host.workers.states()) {
+    if (state.process && was_deleted(host)) state.process->signal(SIGTERM);
+  }
+  spdlog::info("stopped");
+}
+
+}  // namespace lamella::api

@@ -1,0 +1,35 @@
+#pragma once
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/json.h"
+#include "os/files.h"
+
+namespace lamella::api {
+
+// Reads a request's JSON object. A field that is unknown, missing or of the wrong type is
+// ErrorCode::invalid; null counts as missing.
+class Fields {
+ public:
+  Fields(const Json& body, std::initializer_list<std::string_view> known);
+
+  std::string text(const char* key) const;
+  std::optional<std::string> maybe_text(const char* key) const;
+  std::vector<std::string> texts(const char* key) const;
+  // Absolute, since the daemon's directory is not the caller's.
+  os::Path path(const char* key) const;
+  std::uint64_t number(const char* key) const;
+  std::optional<std::uint64_t> maybe_number(const char* key) const;
+  // False if missing.
+  bool flag(const char* key) const;
+
+ private:
+  const Json* find(const char* key) const;
+
+  const Json& body_;
+};
+
+}  // namespace lamella::api

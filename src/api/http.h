@@ -1,0 +1,33 @@
+// HTTP/1.1 over a blocking socket, one exchange to a connection. Beast parses; it stays behind this
+// header because it is slow to compile. Calls throw Error.
+#pragma once
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace lamella::api {
+
+inline constexpr std::string_view kJsonType = "application/json";
+// One JSON value a line: progress, and then the result or the error.
+inline constexpr std::string_view kStreamType = "application/x-ndjson";
+
+struct HttpRequest {
+  std::string method;
+  std::string target;
+  std::string accept;
+  std::string body;
+};
+
+// None if the peer closed without sending anything. A malformed request is ErrorCode::invalid.
+std::optional<HttpRequest> read_request(int socket);
+void write_request(int socket, const HttpRequest& request);
+
+// The body follows, and ends when the connection does unless its length is given.
+void write_response_head(int socket, unsigned status, std::string_view content_type,
+                         std::optional<std::size_t> length);
+void write_body(int socket, std::string_view bytes);
+// Hands over the body as it arrives.
+void read_response(int socket, const std::function<void(std::string_view)>& on_body);
+
+}  // namespace lamella::api

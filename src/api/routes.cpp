@@ -1,0 +1,223 @@
+#include "api/routes.h"
+
+#include <fmt/chrono.h>
+
+#include <nlohmann/json.hpp>
+
+#include "api/fields.h"
+#include "host/attachments.h"
+#include "host/disks.h"
+#include "host/naming.h"
+#include "host/queries.h"
+#include "host/snapshots.h"
+#include "host/transfer.h"
+
+namespace lamella::api {
+namespace {
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+template <typename Items, typename Convert>
+Json array_of(const Items& items, Convert convert) {
+  Json array = Json::array();
+  for (const auto& item : items) array.push_back(convert(item));
+  return array;
+}
+
+Json summary_json(const host::Summary& summary) {
+  constexpr std::array kKinds{"image", "disk", "snapshot"};
+  return {{"name", text_or_null(summary.name)},
+          {"kind", kKinds.at(static_cast<std::size_t>(summary.kind))},
+          {"size_bytes", summary.size_bytes},
+          {"changed_bytes", summary.changed_bytes},
+          {"created", fmt::format("{:%FT%TZ}", fmt::gmtime(summary.created / 1000))},
+          {"attached", summary.attached}};
+}
+
+Json attachment_json(const host::Attachment& attachment) {
+  return {{"name", attachment.name},
+          {"transport", attachment.transport},
+          {"path", attachment.path},
+          {"read_only", attachment.snapshot.has_value()}};
+}
+
+Json serving_json(const host::AttachmentStatus& status) {
+  Json json = attachment_json(status.attachment);
+  json["worker_pid"] = or_null(status.worker_pid);
+  json["clients"] = status.clients;
+  json["error"] = text_or_null(status.error);
+  return json;
+}
+
+Json get_status(const Call& call) {
+  const host::Status status = host::status(call.host);
+  return {{"pid", ::getpid()},
+          {"version", LAMELLA_VERSION},
+          {"root", call.host.root.path().native()},
+          {"images", status.images},
+          {"disks", status.disks},
+          {"snapshots", status.snapshots},
+          {"free_bytes", status.free_bytes},
+          {"attachments", array_of(status.attachments, serving_json)}};
+}
+
+Json get_refs(const Call& call) { return array_of(host::list(call.host), summary_json); }
+
+Json get_ref(const Call& call, const std::string& ref) {
+  const host::Details details = host::inspect(call.host, ref);
+  Json json = summary_json(details.summary);
+  json["parent"] = or_null(details.parent);
+  json["depth"] = details.depth;
+  json["worker_pid"] =
+      details.attachments.empty() ? Json() : or_null(details.attachments[0].worker_pid);
+  json["attachments"] = array_of(details.attachments, serving_json);
+  return json;
+}
+
+Json get_log(const Call& call, const std::string& ref) {
+  return array_of(host::history(call.host, ref), [](const host::Ancestor& ancestor) {
+    Json json = summary_json(ancestor.summary);
+    json["names"] = ancestor.names;
+    return json;
+  });
+}
+
+Json post_import(const Call& call) {
+  const Fields fields{call.body, {"source", "name", "size_bytes", "root_owner"}};
+  const auto image = host::import_image(
+      call.host, fields.path("source"), fields.text("name"),
+      {fields.maybe_number("size_bytes"), fields.flag("root_owner")}, call.progress);
+  return {{"name", fields.text("name")},
+          {"size_bytes", image.size_bytes},
+          {"changed_bytes", image.changed_bytes}};
+}
+
+Json post_export(const Call& call) {
+  const Fields fields{call.body, {"ref", "path"}};
+  const auto exported =
+      host::export_raw(call.host, fields.text("ref"), fields.path("path"), call.progress);
+  return {{"name", fields.text("ref")},
+          {"path", fields.text("path")},
+          {"size_bytes", exported.size_bytes},
+          {"data_bytes", exported.data_bytes}};
+}
+
+Json post_create(const Call& call) {
+  const Fields fields{call.body, {"names", "from", "size_bytes"}};
+  const auto names = fields.texts("names");
+  const auto size = host::create_disks(call.host, names, fields.maybe_text("from"),
+                                       fields.maybe_number("size_bytes"));
+  return array_of(
+      names, [&](const std::string& name) { return Json{{"name", name}, {"size_bytes", size}}; });
+}
+
+Json post_resize(const Call& call) {
+  const Fields fields{call.body, {"name", "size_bytes"}};
+  const auto size = host::resize_disk(call.host, fields.text("name"), fields.number("size_bytes"));
+  return {{"name", fields.text("name")}, {"size_bytes", size}};
+}
+
+Json post_snapshot(const Call& call) {
+  const Fields fields{call.body, {"names"}};
+  return array_of(
+      host::take_snapshots(call.host, fields.texts("names")), [](const host::TakenSnapshot& taken) {
+        return Json{{"name", taken.name},
+                    {"pause_us", std::chrono::ceil<std::chrono::microseconds>(taken.pause).count()},
+                    {"changed_bytes", taken.snapshot.changed_bytes}};
+      });
+}
+
+Json post_rollback(const Call& call) {
+  const Fields fields{call.body, {"name", "discard"}};
+  const auto saved = host::roll_back(call.host, fields.text("name"), fields.flag("discard"));
+  return {{"name", fields.text("name")}, {"saved", or_null(saved)}};
+}
+
+Json post_tag(const Call& call) {
+  const Fields fields{call.body, {"ref", "name", "replace"}};
+  host::tag(call.host, fields.text("ref"), fields.text("name"), fields.flag("replace"));
+  return {{"name", fields.text("name")}};
+}
+
+Json post_remove(const Call& call) {
+  const Fields fields{call.body, {"names", "force"}};
+  host::remove_names(call.host, fields.texts("names"), fields.flag("force"));
+  return {{"removed", fields.texts("names")}};
+}
+
+Json post_attach(const Call& call) {
+  const Fields fields{call.body,
+                      {"ref", "transport", "path", "unsafe_cache", "throwaway", "leased"}};
+  const auto attachment = host::attach(
+      call.host,
+      {.ref = fields.text("ref"),
+       .transport = worker::transport_named(fields.text("transport")),
+       .socket = fields.path("path"),
+       .unsafe_cache = fields.flag("unsafe_cache"),
+       .throwaway = fields.flag("throwaway"),
+       .lease_holder = fields.flag("leased") ? std::optional{call.caller} : std::nullopt});
+  return serving_json(host::status_of(call.host, attachment));
+}
+
+Json post_detach(const Call& call) {
+  const Fields fields{call.body, {"name", "path", "force"}};
+  const auto name = fields.maybe_text("name");
+  const os::Path path = name && !fields.maybe_text("path") ? "" : fields.path("path");
+  const auto ended = host::detach(call.host, name.value_or(""), path, fields.flag("force"));
+  return {{"detached", array_of(ended, attachment_json)}};
+}
+
+Json post_shutdown(const Call& call) {
+  const Fields fields{call.body, {"force"}};
+  if (fields.flag("force")) host::detach_everything(call.host);
+  call.end_daemon();
+  return {{"pid", ::getpid()}, {"still_attached", call.host.workers.states().size()}};
+}
+
+struct Route {
+  std::string_view method;
+  std::string_view target;
+  Json (*handle)(const Call&);
+};
+
+constexpr std::array kRoutes{
+    Route{"GET", "/v1/status", get_status},       Route{"GET", "/v1/refs", get_refs},
+    Route{"POST", "/v1/import", post_import},     Route{"POST", "/v1/export", post_export},
+    Route{"POST", "/v1/create", post_create},     Route{"POST", "/v1/resize", post_resize},
+    Route{"POST", "/v1/snapshot", post_snapshot}, Route{"POST", "/v1/rollback", post_rollback},
+    Route{"POST", "/v1/tag", post_tag},           Route{"POST", "/v1/remove", post_remove},
+    Route{"POST", "/v1/attach", post_attach},     Route{"POST", "/v1/detach", post_detach},
+    Route{"POST", "/v1/shutdown", post_shutdown},
+};
+
+// '@' is the one character of a ref that a client may have escaped.
+std::string unescaped(std::string_view spelled) {
+  std::string ref{spelled};
+  if (const auto at = ref.find("%40"); at != std::string::npos) ref.replace(at, 3, "@");
+  return ref;
+}
+
+}  // namespace
+
+Json route(const std::string& method, const std::string& target, const Call& call) {
+  for (const Route& known : kRoutes) {
+    if (known.method == method && known.target == target) return known.handle(call);
+  }
+  constexpr std::string_view kRefs = "/v1/refs/";
+  if (method == "GET" && target.starts_with(kRefs)) {
+    const auto rest = std::string_view{target}.substr(kRefs.size());
+    const auto ref = rest.substr(0, rest.find('/'));
+    if (ref == rest) return get_ref(call, unescaped(ref));
+    if (rest.substr(ref.size()) == "/log") return get_log(call, unescaped(ref));
+  }
+  fail(ErrorCode::not_found,
+       "there is no route {} {}; check it, or run 'lamella shutdown' after an upgrade", method,
+       target);
+}
+
+}  // namespace lamella::api

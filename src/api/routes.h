@@ -1,0 +1,23 @@
+#pragma once
+#include <functional>
+#include <string>
+
+#include "api/json.h"
+#include "host/host.h"
+#include "os/progress.h"
+
+namespace lamella::api {
+
+struct Call {
+  host::Host& host;
+  const Json& body;
+  pid_t caller;
+  Progress progress;
+  // Ends the daemon once the calls under way have been answered.
+  std::function<void()> end_daemon;
+};
+
+// Carries out one request. Throws Error.
+Json route(const std::string& method, const std::string& target, const Call& call);
+
+}  // namespace lamella::api

@@ -1,0 +1,37 @@
+#pragma once
+#include <list>
+#include <thread>
+
+#include "host/host.h"
+#include "os/event_loop.h"
+
+namespace lamella::api {
+
+// The API on the root's socket, for the root's owner. Each connection has a thread, so that a slow
+// client or a long operation holds up no other.
+class Server {
+ public:
+  // Throws Error.
+  Server(os::EventLoop& loop, host::Host& host);
+  // Cancels long work, and waits until every call has been answered.
+  ~Server();
+
+ private:
+  struct Connection {
+    os::Fd socket;
+    std::jthread thread;
+  };
+
+  void accept();
+
+  os::EventLoop& loop_;
+  host::Host& host_;
+  os::Fd listener_;
+  os::EventLoop::Watch watch_;
+  std::list<Connection> connections_;
+};
+
+// {"error": {"code", "message"}}, on one line.
+std::string error_text(const std::exception& error);
+
+}  // namespace lamella::api

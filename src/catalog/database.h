@@ -1,0 +1,91 @@
+// Just enough of SQLite, with ownership and exceptions. Everything throws Error.
+#pragma once
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <unordered_map>
+
+#include "os/files.h"
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace lamella::catalog {
+
+// The rows of one query. Only one of these may exist at a time for the same SQL.
+class Rows {
+ public:
+  explicit Rows(sqlite3_stmt* statement) : statement_(statement) {}
+
+  bool next();
+  std::string text(int column) const;
+  template <typename Number>
+  Number get(int column) const {
+    return static_cast<Number>(number(column));
+  }
+  template <typename Number>
+  std::optional<Number> maybe(int column) const {
+    return is_null(column) ? std::nullopt : std::optional{get<Number>(column)};
+  }
+
+ private:
+  friend class Database;
+  struct Reset {
+    void operator()(sqlite3_stmt* statement) const noexcept;
+  };
+
+  std::int64_t number(int column) const;
+  bool is_null(int column) const;
+  void bind_number(int index, std::optional<std::int64_t> value);
+  void bind(int index, std::string_view value);
+  template <typename Number>
+    requires std::is_integral_v<Number> || std::is_enum_v<Number>
+  void bind(int index, Number value) {
+    bind_number(index, static_cast<std::int64_t>(value));
+  }
+  template <typename Number>
+  void bind(int index, const std::optional<Number>& value) {
+    value ? bind(index, *value) : bind_number(index, std::nullopt);
+  }
+
+  std::unique_ptr<sqlite3_stmt, Reset> statement_;
+};
+
+// Threads: one at a time.
+class Database {
+ public:
+  explicit Database(const os::Path& path);
+
+  void run_script(const std::string& sql);
+
+  template <typename... Values>
+  Rows query(const std::string& sql, const Values&... values) {
+    Rows rows{prepared(sql)};
+    [[maybe_unused]] int index = 0;
+    (rows.bind(++index, values), ...);
+    return rows;
+  }
+  template <typename... Values>
+  void run(const std::string& sql, const Values&... values) {
+    for (Rows rows = query(sql, values...); rows.next();) {
+    }
+  }
+
+  void roll_back() noexcept;
+
+ private:
+  struct Close {
+    void operator()(sqlite3* database) const noexcept;
+    void operator()(sqlite3_stmt* statement) const noexcept;
+  };
+
+  sqlite3_stmt* prepared(const std::string& sql);
+
+  std::unique_ptr<sqlite3, Close> database_;
+  std::unordered_map<std::string, std::unique_ptr<sqlite3_stmt, Close>> statements_;
+};
+
+}  // namespace lamella::catalog

@@ -1,0 +1,85 @@
+// attach and detach.
+#include <nlohmann/json.hpp>
+
+#include "cli/command_line.h"
+#include "cli/output.h"
+#include "os/socket.h"
+
+namespace lamella::cli {
+namespace {
+
+// Its directory is resolved, so that every spelling of a socket comes out the same.
+std::string socket_path(const os::Path& typed) {
+  return os::resolved(typed.has_parent_path() ? typed.parent_path() : ".") / typed.filename();
+}
+
+void check_socket(const std::string& typed) {
+  if (!os::Path{typed}.has_filename()) {
+    fail(ErrorCode::invalid, "'{}' cannot be a socket; give a file name", typed);
+  }
+  if (typed.size() > os::kLongestSocketPath) {
+    fail(ErrorCode::invalid, "the socket path is too long at {} bytes; use at most {}",
+         typed.size(), os::kLongestSocketPath);
+  }
+}
+
+std::string describe(const Json& attachment) {
+  return fmt::format("{} at {} ({}{})", attachment["name"].get<std::string>(),
+                     printable(attachment["path"].get<std::string>()),
+                     attachment["transport"].get<std::string>(),
+                     attachment["read_only"] == true ? ", read-only" : "");
+}
+
+void add_attach(CommandLine& line) {
+  Command& command = line.add("attach", "Serve a disk, or an image or snapshot read-only");
+  const auto& ref = command.argument("REF", "What to serve");
+  const auto& vhost_user =
+      command.option("--vhost-user", "SOCK", "Serve vhost-user-blk, for a VMM");
+  const auto& nbd = command.option("--nbd", "SOCK", "Serve NBD, under any export name");
+  const auto& cache = command.option("--cache", "safe|unsafe",
+                                     "unsafe: no write-through for a guest that cannot flush");
+  const auto& engine = command.option("--engine", "mmap", "How bytes reach the layers");
+  command.on_run([&](Session& session) {
+    if (vhost_user.has_value() == nbd.has_value()) {
+      fail(ErrorCode::invalid, "attach serves one socket; give --vhost-user SOCK or --nbd SOCK");
+    }
+    if (cache && cache != "safe" && cache != "unsafe") {
+      fail(ErrorCode::invalid, "'{}' is not a cache mode; choose safe or unsafe", *cache);
+    }
+    if (engine && engine != "mmap") {
+      fail(ErrorCode::invalid, "this Lamella has no engine '{}'; choose mmap", *engine);
+    }
+    const std::string& socket = nbd ? *nbd : *vhost_user;
+    check_socket(socket);
+    const Json attachment =
+        session.api.post("/v1/attach", {{"ref", ref},
+                                        {"transport", nbd ? "nbd" : "vhost-user"},
+                                        {"path", socket_path(socket)},
+                                        {"unsafe_cache", cache == "unsafe"}});
+    return session.report(attachment, "attached " + describe(attachment));
+  });
+}
+
+void add_detach(CommandLine& line) {
+  Command& command = line.add("detach", "Flush and stop serving");
+  const auto& target = command.argument("REF", "What is attached, or the path of one socket");
+  const auto& force = command.flag("-f,--force", "Even if a client is connected");
+  command.on_run([&](Session& session) {
+    const Json result = session.api.post(
+        "/v1/detach", {{"name", target}, {"path", socket_path(target)}, {"force", force}});
+    std::vector<Row> lines;
+    for (const Json& attachment : result["detached"]) {
+      lines.push_back({"detached " + describe(attachment)});
+    }
+    return session.report(result, table(lines));
+  });
+}
+
+}  // namespace
+
+void add_attach_commands(CommandLine& line) {
+  add_attach(line);
+  add_detach(line);
+}
+
+}  // namespace lamella::cli

@@ -1,0 +1,167 @@
+#include "cli/command_line.h"
+
+#include <CLI/CLI.hpp>
+
+#include "cli/output.h"
+
+namespace lamella::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+CLI::Option* add_optional(CLI::App& parser, const std::string& name,
+                          std::optional<std::string>& value, const std::string& help) {
+  return parser.add_option_function<std::string>(
+      name, [&value](const std::string& given) { value = given; }, help);
+}
+
+// CLI11's own conversion would take "[a,b]" for two values and "{}" for none.
+CLI::Option* add_list(CLI::App& parser, const std::string& name, std::vector<std::string>& values,
+                      const std::string& help) {
+  return parser
+      .add_option(
+          name,
+          [&values](const CLI::results_t& given) {
+            values = given;
+            return true;
+          },
+          help)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+}  // namespace
+
+template <typename Value>
+Value& Command::make_value() {
+  const auto value = std::make_shared<Value>();
+  values_.push_back(value);
+  return *value;
+}
+
+const std::string& Command::argument(const std::string& name, const std::string& help) {
+  auto& value = make_value<std::string>();
+  parser_.add_option(name, value, help)->required()->type_name("");
+  return value;
+}
+
+const std::vector<std::string>& Command::arguments(const std::string& name,
+                                                   const std::string& help) {
+  auto& values = make_value<std::vector<std::string>>();
+  add_list(parser_, name, values, help)->expected(1, -1)->allow_extra_args()->required();
+  return values;
+}
+
+const std::vector<std::string>& Command::words_after_dashes(const std::string& help) {
+  parser_.footer("After --: " + help);
+  verbatim_ = &make_value<std::vector<std::string>>();
+  return *verbatim_;
+}
+
+const std::optional<std::string>& Command::option(const std::string& name,
+                                                  const std::string& value_name,
+                                                  const std::string& help) {
+  auto& value = make_value<std::optional<std::string>>();
+  add_optional(parser_, name, value, help)->type_name(value_name);
+  return value;
+}
+
+const std::vector<std::string>& Command::repeated_option(const std::string& name,
+                                                         const std::string& value_name,
+                                                         const std::string& help) {
+  auto& values = make_value<std::vector<std::string>>();
+  add_list(parser_, name, values, help)->type_name(value_name);
+  return values;
+}
+
+const bool& Command::flag(const std::string& name, const std::string& help) {
+  auto& value = make_value<bool>();
+  CLI::Option* option = parser_.add_flag(name, value, help);
+  if (help.empty()) option->group("");
+  return value;
+}
+
+CommandLine::CommandLine()
+    : parser_(std::make_unique<CLI::App>("Copy-on-write disks for microVM sandboxes", "lamella")) {
+  parser_->require_subcommand(0, 1);
+  parser_->set_version_flag("--version", "lamella " LAMELLA_VERSION, "Print the version");
+  parser_->footer(
+      "A REF is an image (debian), a disk (sb1) or a snapshot (sb1@before).\n"
+      "'lamella COMMAND --help' describes one command.");
+  parser_->get_formatter()->label("SUBCOMMAND", "COMMAND");
+  add_common_options(*parser_);
+}
+
+CommandLine::~CommandLine() = default;
+
+void CommandLine::add_common_options(CLI::App& parser) {
+  add_optional(parser, "--root", root_,
+               "Where disks are kept (default: $LAMELLA_ROOT, else the "
+               "XDG data directory)")
+      ->type_name("DIR");
+  parser.add_flag_callback("--json", [this] { json_ = true; }, "Print JSON");
+}
+
+Command& CommandLine::add(const std::string& name, const std::string& help) {
+  CLI::App* parser = parser_->add_subcommand(name, help)->group("Commands")->footer("");
+  add_common_options(*parser);
+  return commands_.emplace_back(*parser);
+}
+
+Command* CommandLine::chosen() {
+  for (Command& command : commands_) {
+    if (command.parser_.parsed()) return &command;
+  }
+  return nullptr;
+}
+
+Error CommandLine::usage_error(const std::string& cause) {
+  const Command* command = chosen();
+  return {ErrorCode::invalid,
+          fmt::format("{}; see 'lamella {}--help'", cause,
+                      command != nullptr ? command->parser_.get_name() + " " : "")};
+}
+
+// Returns false if it printed the help or the version instead.
+bool CommandLine::parse(const std::vector<std::string>& words) {
+  const auto dashes = std::ranges::find(words, "--");
+  const std::vector<std::string> verbatim{dashes + (dashes != words.end() ? 1 : 0), words.end()};
+  const bool takes_verbatim = std::ranges::any_of(commands_, [&](const Command& command) {
+    return command.verbatim_ != nullptr &&
+           std::find(words.begin(), dashes, command.parser_.get_name()) != dashes;
+  });
+  try {
+    parser_->parse(std::vector<std::string>{
+        std::make_reverse_iterator(takes_verbatim ? dashes : words.end()), words.rend()});
+  } catch (const CLI::Success& request) {
+    parser_->exit(request);
+    return false;
+  } catch (const CLI::ParseError& error) {
+    json_ = json_ || std::find(words.begin(), dashes, "--json") != dashes;
+    throw usage_error(error.what());
+  }
+  const Command* command = chosen();
+  if (command == nullptr) throw usage_error("no command is given");
+  if (command->verbatim_ != nullptr) {
+    *command->verbatim_ = verbatim;
+  } else if (takes_verbatim && !verbatim.empty()) {
+    throw usage_error("it takes nothing after --");
+  }
+  return true;
+}
+
+int CommandLine::run(int argc, char** argv) try {
+  if (!parse({argv + 1, argv + argc})) return 0;
+  Session session{host::Root::locate(root_), json_};
+  const int status = chosen()->action_(session);
+  if (std::fflush(stdout) != 0) fail_errno("cannot write the output");
+  return status;
+} catch (const std::exception& error) {
+  print_error(error, json_);
+  const auto* known = dynamic_cast<const Error*>(&error);
+  const int usual =
+      known != nullptr && known->code() == ErrorCode::invalid ? kWrongUsage : kFailure;
+  return chosen() != nullptr ? chosen()->failure_status_.value_or(usual) : usual;
+}
+
+}  // namespace lamella::cli

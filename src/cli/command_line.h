@@ -1,0 +1,87 @@
+// Declares commands and parses the arguments. CLI11 does the parsing; it stays behind this header
+// because it is slow to compile.
+#pragma once
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/session.h"
+#include "os/error.h"
+
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}
+
+namespace lamella::cli {
+
+// Each declaration returns the place where its value will be once the arguments are parsed, which
+// lasts as long as the command line.
+class Command {
+ public:
+  // Returns the exit status, or throws Error.
+  using Action = std::function<int(Session&)>;
+
+  explicit Command(CLI::App& parser) : parser_(parser) {}
+
+  const std::string& argument(const std::string& name, const std::string& help);
+  // One or more.
+  const std::vector<std::string>& arguments(const std::string& name, const std::string& help);
+  // Whatever follows "--", exactly as it was given.
+  const std::vector<std::string>& words_after_dashes(const std::string& help);
+  const std::optional<std::string>& option(const std::string& name, const std::string& value_name,
+                                           const std::string& help);
+  const std::vector<std::string>& repeated_option(const std::string& name,
+                                                  const std::string& value_name,
+                                                  const std::string& help);
+  // Left out of the help if `help` is empty.
+  const bool& flag(const std::string& name, const std::string& help);
+
+  void on_run(Action action) { action_ = std::move(action); }
+  // For a command that passes another program's status on: every failure of ours exits with this.
+  void fails_with(int status) { failure_status_ = status; }
+
+ private:
+  friend class CommandLine;
+
+  template <typename Value>
+  Value& make_value();
+
+  CLI::App& parser_;
+  std::vector<std::shared_ptr<void>> values_;
+  std::vector<std::string>* verbatim_ = nullptr;
+  Action action_;
+  std::optional<int> failure_status_;
+};
+
+class CommandLine {
+ public:
+  CommandLine();
+  ~CommandLine();
+
+  Command& add(const std::string& name, const std::string& help);
+  // Runs the chosen command, reports any error, and returns the exit status.
+  int run(int argc, char** argv);
+
+ private:
+  void add_common_options(CLI::App& parser);
+  bool parse(const std::vector<std::string>& words);
+  Command* chosen();
+  Error usage_error(const std::string& cause);
+
+  std::unique_ptr<CLI::App> parser_;
+  std::list<Command> commands_;
+  std::optional<std::string> root_;
+  bool json_ = false;
+};
+
+void add_image_commands(CommandLine& line);
+void add_disk_commands(CommandLine& line);
+void add_attach_commands(CommandLine& line);
+void add_guest_commands(CommandLine& line);
+void add_listing_commands(CommandLine& line);
+void add_daemon_commands(CommandLine& line);
+
+}  // namespace lamella::cli

@@ -1,0 +1,95 @@
+// create, fork, snapshot, rollback, resize and rm.
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/command_line.h"
+
+namespace lamella::cli {
+namespace {
+
+int create(Session& session, const std::vector<std::string>& names,
+           const std::optional<std::string>& from, const std::optional<std::string>& size) {
+  for (const Json& disk : session.api.post("/v1/create", {{"names", names},
+                                                          {"from", from ? Json(*from) : Json()},
+                                                          {"size_bytes", size_field(size)}})) {
+    session.report(disk, fmt::format("created {}: {}", disk["name"].get<std::string>(),
+                                     size_text(disk["size_bytes"])));
+  }
+  return 0;
+}
+
+void add_create(CommandLine& line) {
+  Command& command = line.add("create", "Make a disk");
+  const auto& name = command.argument("DISK", "The disk's name");
+  const auto& from = command.option("--from", "REF", "What it starts as (default: zeros)");
+  const auto& size = command.option("--size", "S", "Its size, such as 10G (default: that of REF)");
+  command.on_run([&](Session& session) { return create(session, {name}, from, size); });
+}
+
+void add_fork(CommandLine& line) {
+  Command& command = line.add("fork", "Make any number of disks from one state, all or none");
+  const auto& from = command.argument("REF", "What they start as");
+  const auto& names = command.arguments("NEW", "The new disks' names");
+  command.on_run([&](Session& session) { return create(session, names, from, std::nullopt); });
+}
+
+void add_snapshot(CommandLine& line) {
+  Command& command = line.add("snapshot", "Snapshot one disk, or several at one instant");
+  const auto& names = command.arguments("DISK", "DISK@NAME, or DISK to name it by the time");
+  command.on_run([&](Session& session) {
+    for (const Json& taken : session.api.post("/v1/snapshot", {{"names", names}})) {
+      session.report(taken,
+                     fmt::format("{}: {} changed, paused {} µs", taken["name"].get<std::string>(),
+                                 size_text(taken["changed_bytes"]), taken["pause_us"].dump()));
+    }
+    return 0;
+  });
+}
+
+void add_rollback(CommandLine& line) {
+  Command& command = line.add("rollback", "Take a disk back to one of its snapshots");
+  const auto& name = command.argument("SNAPSHOT", "DISK@NAME");
+  const auto& discard = command.flag("--discard", "Do not save the abandoned state as a snapshot");
+  command.on_run([&](Session& session) {
+    const Json result = session.api.post("/v1/rollback", {{"name", name}, {"discard", discard}});
+    std::string text = "rolled back to " + name;
+    if (!discard) text += "; the abandoned state is " + result["saved"].get<std::string>();
+    return session.report(result, text);
+  });
+}
+
+void add_resize(CommandLine& line) {
+  Command& command = line.add("resize", "Grow a disk");
+  const auto& name = command.argument("DISK", "The disk");
+  const auto& size = command.argument("SIZE", "Its new size, such as 20G");
+  command.on_run([&](Session& session) {
+    const Json disk =
+        session.api.post("/v1/resize", {{"name", name}, {"size_bytes", size_field(size)}});
+    return session.report(disk,
+                          fmt::format("resized {} to {}", name, size_text(disk["size_bytes"])));
+  });
+}
+
+void add_rm(CommandLine& line) {
+  Command& command = line.add("rm", "Remove names, all or none; what descends from them stays");
+  const auto& names = command.arguments("NAME", "Images, disks or snapshots");
+  const auto& force = command.flag("-f,--force", "Even if a client is connected");
+  command.on_run([&](Session& session) {
+    return session.report(session.api.post("/v1/remove", {{"names", names}, {"force", force}}),
+                          fmt::format("removed {}", fmt::join(names, " ")));
+  });
+}
+
+}  // namespace
+
+void add_disk_commands(CommandLine& line) {
+  add_create(line);
+  add_fork(line);
+  add_snapshot(line);
+  add_rollback(line);
+  add_resize(line);
+  add_rm(line);
+}
+
+}  // namespace lamella::cli

@@ -1,0 +1,101 @@
+// ls, log, inspect and status.
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "catalog/names.h"
+#include "cli/command_line.h"
+#include "cli/output.h"
+
+namespace lamella::cli {
+namespace {
+
+std::string text_of(const Json& value) {
+  if (value.is_null()) return "-";
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+std::string route_for(const std::string& ref) {
+  catalog::Ref::parse(ref);  // A valid one needs no escaping.
+  return "/v1/refs/" + ref;
+}
+
+std::string summaries_table(const Json& summaries) {
+  std::vector<Row> rows{{"NAME", "KIND", "SIZE", "CHANGED", "CREATED", "STATE"}};
+  for (const Json& one : summaries) {
+    const auto names = one.value("names", std::vector{text_of(one["name"])});
+    rows.push_back({names.empty() ? "(nameless)" : fmt::format("{}", fmt::join(names, ", ")),
+                    one["kind"], size_text(one["size_bytes"]), size_text(one["changed_bytes"]),
+                    one["created"], one["attached"] == true ? "attached" : ""});
+  }
+  return table(rows);
+}
+
+// Some fields, and beneath them any attachments.
+std::string details_text(const std::vector<Row>& fields, const Json& attachments) {
+  std::vector<Row> rows{{"ATTACHED", "TRANSPORT", "SOCKET", "CLIENTS", "WORKER", "STATE"}};
+  for (const Json& one : attachments) {
+    const char* healthy = one["read_only"] == true ? "read-only" : "writable";
+    rows.push_back({one["name"], one["transport"], one["path"], text_of(one["clients"]),
+                    text_of(one["worker_pid"]),
+                    one["error"].is_null() ? healthy : text_of(one["error"])});
+  }
+  return attachments.empty() ? table(fields) : table(fields) + "\n\n" + table(rows);
+}
+
+void add_ls(CommandLine& line) {
+  line.add("ls", "List images, disks and snapshots").on_run([](Session& session) {
+    const Json refs = session.api.get("/v1/refs");
+    return session.report(refs, summaries_table(refs));
+  });
+}
+
+void add_log(CommandLine& line) {
+  Command& command = line.add("log", "List what a state descends from, newest first");
+  const auto& ref = command.argument("REF", "Where to start");
+  command.on_run([&](Session& session) {
+    const Json history = session.api.get(route_for(ref) + "/log");
+    return session.report(history, summaries_table(history));
+  });
+}
+
+void add_inspect(CommandLine& line) {
+  Command& command = line.add("inspect", "Describe an image, a disk or a snapshot");
+  const auto& ref = command.argument("REF", "What to describe");
+  command.on_run([&](Session& session) {
+    const Json one = session.api.get(route_for(ref));
+    return session.report(
+        one, details_text({{"name", one["name"]},
+                           {"kind", one["kind"]},
+                           {"size", fmt::format("{} ({} bytes)", size_text(one["size_bytes"]),
+                                                text_of(one["size_bytes"]))},
+                           {"changed", size_text(one["changed_bytes"])},
+                           {"parent", text_of(one["parent"])},
+                           {"depth", text_of(one["depth"])},
+                           {"created", one["created"]}},
+                          one["attachments"]));
+  });
+}
+
+void add_status(CommandLine& line) {
+  line.add("status", "Describe the daemon and what it serves").on_run([](Session& session) {
+    const Json status = session.api.get("/v1/status");
+    std::vector<Row> fields;
+    for (const char* key : {"root", "pid", "version", "images", "disks", "snapshots"}) {
+      fields.push_back({key, text_of(status[key])});
+    }
+    fields.push_back({"free", size_text(status["free_bytes"])});
+    return session.report(status, details_text(fields, status["attachments"]));
+  });
+}
+
+}  // namespace
+
+void add_listing_commands(CommandLine& line) {
+  add_ls(line);
+  add_log(line);
+  add_inspect(line);
+  add_status(line);
+}
+
+}  // namespace lamella::cli

@@ -1,0 +1,13 @@
+#include "cli/command_line.h"
+
+int main(int argc, char** argv) {
+  using namespace lamella::cli;
+  CommandLine line;
+  add_image_commands(line);
+  add_disk_commands(line);
+  add_attach_commands(line);
+  add_guest_commands(line);
+  add_listing_commands(line);
+  add_daemon_commands(line);
+  return line.run(argc, argv);
+}

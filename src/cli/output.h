@@ -1,0 +1,38 @@
+// Text for people.
+#pragma once
+#include <exception>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "os/progress.h"
+
+namespace lamella::cli {
+
+// Spells out control characters, which could break a line or drive the terminal.
+std::string printable(std::string_view text);
+
+// One line on standard error.
+void print_error(const std::exception& error, bool json);
+
+// Rows in aligned columns, without a final newline.
+using Row = std::vector<std::string>;
+std::string table(const std::vector<Row>& rows);
+
+// A line on standard error that rewrites itself and is gone afterwards. Silent off a terminal.
+class ProgressLine {
+ public:
+  explicit ProgressLine(std::string label) : label_(std::move(label)) {}
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine();
+
+  // Empty off a terminal.
+  Progress callback();
+
+ private:
+  std::string label_;
+  bool shown_ = false;
+};
+
+}  // namespace lamella::cli

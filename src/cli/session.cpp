@@ -1,0 +1,22 @@
+#include "cli/session.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "os/size_text.h"
+
+namespace lamella::cli {
+
+int Session::report(const Json& result, const std::string& text) const {
+  fmt::print("{}\n", json ? result.dump(-1, ' ', false, Json::error_handler_t::replace) : text);
+  return 0;
+}
+
+Json size_field(const std::optional<std::string>& text) {
+  return text ? Json(parse_size(*text)) : Json();
+}
+
+std::string size_text(const Json& bytes) { return format_size(bytes.get<std::uint64_t>()); }
+
+}  // namespace lamella::cli

@@ -1,0 +1,198 @@
+#include "host/attachments.h"
+
+#include <spdlog/spdlog.h>
+
+#include <csignal>
+
+#include "catalog/names.h"
+#include "host/naming.h"
+#include "os/on_exit.h"
+#include "os/socket.h"
+
+namespace lamella::host {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kGuestGrace = 15s;
+const std::string kDisconnectOrForce = "disconnect it, or pass --force";
+
+std::optional<catalog::Lease> lease_for(std::optional<pid_t> pid) {
+  if (!pid) return std::nullopt;
+  const auto start_time = os::start_time_of(*pid);
+  if (!start_time) {
+    fail(ErrorCode::unsupported,
+         "the daemon cannot see the calling process; run both in one PID namespace");
+  }
+  return catalog::Lease{*pid, *start_time};
+}
+
+void require_free(catalog::Transaction& transaction, const Attachment& wanted, bool writable) {
+  if (const auto others = transaction.attachments_of(wanted.name); writable && !others.empty()) {
+    fail(ErrorCode::busy,
+         "'{0}' is already attached at {1}, and a disk has one writer; run 'lamella detach {0}', "
+         "or fork it",
+         wanted.name, others[0].path);
+  }
+  if (const auto other = transaction.attachment_at(wanted.path)) {
+    fail(ErrorCode::busy, "the socket {} is in use for '{}'; choose another path, or detach that",
+         wanted.path, other->name);
+  }
+}
+
+void forget(Host& host, const Attachment& attachment) {
+  auto transaction = host.catalog.begin();
+  transaction.remove_attachment(attachment);
+  transaction.commit();
+  host.workers.remove(attachment);
+}
+
+// For a disk whose worker did not flush it. Returns an errno or 0.
+int flush_in_place(Host& host, const catalog::Disk& disk) {
+  for (const auto& id : {disk.live_layer, disk.next_layer}) {
+    if (!id) continue;
+    const auto layer = host.layers.load_open(*id);
+    if (const int cause = layer->persist(layer->capture())) return cause;
+  }
+  return 0;
+}
+
+}  // namespace
+
+Attachment attach(Host& host, const AttachRequest& request) {
+  if (host.root.owns(request.socket)) {
+    fail(ErrorCode::invalid, "{} belongs to the root; choose another path",
+         request.socket.native());
+  }
+  const std::string fork_name = "run-" + os::random_hex(12);
+  const auto guard = host.locks.lock({request.ref, fork_name});
+  Attachment attachment{.name = request.ref,
+                        .transport = std::string{name_of(request.transport)},
+                        .path = request.socket,
+                        .unsafe_cache = request.unsafe_cache,
+                        .lease = lease_for(request.lease_holder),
+                        .boot_id = os::boot_id()};
+  std::optional<catalog::Disk> disk;
+  {
+    auto transaction = host.catalog.begin();
+    const Named named = resolve(transaction, request.ref);
+    disk = named.disk;
+    if (named.snapshot && request.throwaway) {
+      disk = fork_of(*named.snapshot, fork_name);
+      attachment.name = fork_name;
+      attachment.throwaway = true;
+    } else if (named.snapshot) {
+      attachment.snapshot = named.snapshot->id;
+    }
+    require_free(transaction, attachment, disk.has_value());
+  }
+
+  os::Fd listener = os::listen_at(request.socket);
+  OnExit remove_socket{[&] { ::unlink(request.socket.c_str()); }};
+  std::optional<LayerFiles::NewLayer> layer;
+  if (disk && !disk->live_layer) disk->live_layer = layer.emplace(host.layers).id();
+  {
+    auto transaction = host.catalog.begin();
+    if (layer) transaction.put_disk(*disk);
+    attachment.id = transaction.add_attachment(attachment);
+    if (layer) layer->keep();
+    transaction.commit();
+  }
+  remove_socket.dismiss();
+
+  host.workers.add(attachment, std::move(listener));
+  try {
+    host.workers.ensure_running(attachment);
+  } catch (...) {
+    forget(host, attachment);
+    throw;
+  }
+  return attachment;
+}
+
+void end_attachment(Host& host, const Attachment& attachment, bool force) {
+  const bool keeps_data = !attachment.snapshot && !attachment.throwaway;
+  const auto last = host.workers.stop(attachment, {force, keeps_data, kDisconnectOrForce});
+  int failure = last ? last->sync_failure : 0;
+  if (keeps_data) {
+    const catalog::Disk disk = host.catalog.begin().find_disk(attachment.name).value();
+    bool flushed = last.has_value();
+    try {
+      if (!flushed) failure = flush_in_place(host, disk);
+      flushed = failure == 0;
+    } catch (const Error& error) {
+      if (!force) throw;
+      spdlog::error("detaching '{}' without a flush: {}", attachment.name, error.what());
+    }
+    for (const auto& id : {disk.live_layer, disk.next_layer}) {
+      if (id && flushed) host.layers.drop_working_state(*id);
+    }
+  }
+  forget(host, attachment);
+  check(keeps_data ? failure : 0,
+        fmt::format("'{}' is detached, but lost what was written since its last good flush",
+                    attachment.name));
+}
+
+std::vector<Attachment> detach(Host& host, const std::string& name, const os::Path& path,
+                               bool force) {
+  // A name wins over a socket of the same spelling in the caller's directory.
+  const bool by_name = !host.catalog.begin().attachments_of(name).empty();
+  const auto at_path = by_name ? std::nullopt : host.catalog.begin().attachment_at(path);
+  const std::string& locked = at_path ? at_path->name : name;
+  const auto guard = host.locks.lock({locked});
+
+  auto attachments = host.catalog.begin().attachments_of(locked);
+  if (at_path) std::erase_if(attachments, [&](const auto& one) { return one.id != at_path->id; });
+  if (attachments.empty()) {
+    fail(ErrorCode::not_found, "'{}' is not attached; see 'lamella status'",
+         name.empty() ? path.native() : name);
+  }
+  if (!force && attachments.size() > 1) {
+    for (const auto& one : attachments) host.workers.require_no_client(one, kDisconnectOrForce);
+  }
+  for (const auto& one : attachments) end_attachment(host, one, force);
+  return attachments;
+}
+
+void detach_everything(Host& host) {
+  const auto states = host.workers.states();
+  for (const auto& state : states) {
+    if (state.lease_holder) state.lease_holder->signal(SIGTERM);
+  }
+  const auto deadline = std::chrono::steady_clock::now() + kGuestGrace;
+  for (const auto& state : states) {
+    const auto left = std::chrono::duration_cast<std::chrono::milliseconds>(
+        deadline - std::chrono::steady_clock::now());
+    if (state.lease_holder && !state.lease_holder->ends_within(std::max(left, 0ms))) {
+      state.lease_holder->signal(SIGKILL);
+    }
+  }
+
+  std::exception_ptr first_failure;
+  for (const auto& state : host.workers.states()) {
+    const auto guard = host.locks.lock({state.attachment.name});
+    try {
+      if (host.workers.state_of(state.attachment)) end_attachment(host, state.attachment, true);
+    } catch (const Error&) {
+      if (!first_failure) first_failure = std::current_exception();
+    }
+  }
+  if (first_failure) std::rethrow_exception(first_failure);
+}
+
+void resume_attachments(Host& host) {
+  const auto attachments = host.catalog.begin().attachments();
+  for (const Attachment& attachment : attachments) {
+    host.workers.add(attachment);
+    try {
+      attachment.boot_id == os::boot_id() ? host.workers.ensure_running(attachment)
+                                          : forget(host, attachment);
+    } catch (const Error& error) {
+      // One disk's trouble must not keep the others down. The supervisor goes on trying.
+      spdlog::warn("cannot resume '{}': {}", attachment.name, error.what());
+    }
+  }
+}
+
+}  // namespace lamella::host

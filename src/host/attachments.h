@@ -1,0 +1,37 @@
+#pragma once
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "host/host.h"
+
+namespace lamella::host {
+
+struct AttachRequest {
+  std::string ref;
+  worker::Transport transport = worker::Transport::vhost_user;
+  os::Path socket;
+  bool unsafe_cache = false;
+  // Serve an image or a snapshot as a writable fork, which goes with the attachment.
+  bool throwaway = false;
+  // The attachment ends when this process does.
+  std::optional<pid_t> lease_holder;
+};
+
+// Returns once it is served.
+Attachment attach(Host& host, const AttachRequest& request);
+
+// Ends the attachment at `path`, or all those of `name` if there is none.
+std::vector<Attachment> detach(Host& host, const std::string& name, const os::Path& path,
+                               bool force);
+
+// Ends the holders of leases, which stops their guests, and then every attachment.
+void detach_everything(Host& host);
+
+// Flushes and ends one attachment. Needs its name's lock.
+void end_attachment(Host& host, const Attachment& attachment, bool force);
+
+// Adopts what an earlier daemon served in this boot, and ends what it served in another.
+void resume_attachments(Host& host);
+
+}  // namespace lamella::host

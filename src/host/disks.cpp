@@ -1,0 +1,87 @@
+#include "host/disks.h"
+
+#include "catalog/names.h"
+#include "host/naming.h"
+#include "host/snapshots.h"
+#include "os/size_text.h"
+
+namespace lamella::host {
+namespace {
+
+void require_no_shrinking(const std::string& name, std::uint64_t from, std::uint64_t to) {
+  if (to < from) {
+    fail(ErrorCode::invalid,
+         "'{}' has {} ({} bytes), and a disk never shrinks; give at least that size", name,
+         format_size(from), from);
+  }
+}
+
+}  // namespace
+
+std::uint64_t checked_disk_size(std::uint64_t bytes) {
+  if (bytes == 0) fail(ErrorCode::invalid, "a disk cannot have 0 bytes; give a size such as 10G");
+  if (bytes > block::kLargestDiskBytes) {
+    fail(ErrorCode::invalid,
+         "a disk holds at most 16 TiB less 4 KiB ({} bytes); give a smaller size",
+         block::kLargestDiskBytes);
+  }
+  return block::next_boundary(bytes - 1, block::kSectorBytes);
+}
+
+std::uint64_t create_disks(Host& host, const std::vector<std::string>& names,
+                           const std::optional<std::string>& from,
+                           std::optional<std::uint64_t> size) {
+  for (const auto& name : names) catalog::check_name(name);
+  require_distinct(names);
+  if (!from && !size) fail(ErrorCode::invalid, "a new disk needs --from REF or --size S; give one");
+  if (size) {
+    size = checked_disk_size(*size);
+    host.layers.check_file_size(*size);
+  }
+
+  const auto guard = host.locks.lock(from ? std::vector{*from} : std::vector<std::string>{});
+  catalog::Disk disk{.created = catalog::now_in_milliseconds()};
+  if (from) {
+    // Before the cut too, so that a refusal changes nothing.
+    {
+      auto transaction = host.catalog.begin();
+      const Named source = resolve(transaction, *from);
+      const auto source_size = source.disk ? source.disk->size_bytes : source.snapshot->size_bytes;
+      require_no_shrinking(*from, source_size, size.value_or(source_size));
+      for (const auto& name : names) transaction.require_unused(name);
+    }
+    disk = fork_of(still_picture(host, *from), {});
+  }
+  disk.size_bytes = size.value_or(disk.size_bytes);
+
+  auto transaction = host.catalog.begin();
+  for (const auto& name : names) {
+    transaction.require_unused(name);
+    disk.name = name;
+    transaction.put_disk(disk);
+  }
+  transaction.commit();
+  return disk.size_bytes;
+}
+
+std::uint64_t resize_disk(Host& host, const std::string& name, std::uint64_t size) {
+  size = checked_disk_size(size);
+  host.layers.check_file_size(size);
+  const auto guard = host.locks.lock({name});
+
+  auto transaction = host.catalog.begin();
+  catalog::Disk disk = resolve_disk(transaction, name);
+  require_no_shrinking(name, disk.size_bytes, size);
+  const auto attachments = transaction.attachments_of(name);
+  disk.size_bytes = size;
+  transaction.put_disk(disk);
+  // The catalog first: a guest must never write beyond the size that a crash would leave.
+  transaction.commit();
+
+  for (const auto& attachment : attachments) {
+    host.workers.connect(attachment).first.call({.command = worker::Command::grow, .value = size});
+  }
+  return size;
+}
+
+}  // namespace lamella::host

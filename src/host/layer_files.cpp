@@ -1,0 +1,166 @@
+#include "host/layer_files.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <charconv>
+#include <random>
+
+#include "os/error.h"
+#include "os/on_exit.h"
+#include "os/posix_storage.h"
+#include "os/size_text.h"
+
+namespace lamella::host {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::string_view kData = ".data";
+constexpr std::string_view kMap = ".map";
+constexpr std::string_view kWorkingState = ".work";
+constexpr std::array kSuffixes{kData, kMap, kWorkingState};
+
+std::uint64_t number_of(LayerId id) { return static_cast<std::uint64_t>(id); }
+
+// Always 16 digits, and exact in JSON.
+LayerId random_id() {
+  std::random_device source;
+  return LayerId{std::uniform_int_distribution<std::uint64_t>{1'000'000'000'000'000,
+                                                              8'999'999'999'999'999}(source)};
+}
+
+block::Layer layer_of(LayerId id, LayerFiles::Descriptors& files) {
+  return {number_of(id), os::make_posix_file(std::move(files.data)),
+          os::make_posix_file(std::move(files.map))};
+}
+
+void lock_for_writing(int fd, LayerId id) {
+  // A worker that has just ended, or a child between fork and exec, lets go within moments.
+  const auto deadline = std::chrono::steady_clock::now() + 2s;
+  while (::flock(fd, LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) fail_errno("cannot lock layer {}", number_of(id));
+    if (std::chrono::steady_clock::now() > deadline) {
+      fail(ErrorCode::busy, "another process writes to layer {}; end that lamella-worker",
+           number_of(id));
+    }
+    std::this_thread::sleep_for(1ms);
+  }
+}
+
+}  // namespace
+
+LayerFiles::NewLayer::NewLayer(LayerFiles& files) : files_(files), id_(random_id()) {
+  Descriptors made;
+  made.data = os::open_file(files.path_of(id_, kData), O_RDWR | O_CREAT | O_EXCL);
+  OnExit undo{[this] { files_.remove({id_}); }};
+  made.map = os::open_file(files.path_of(id_, kMap), O_RDWR | O_CREAT | O_EXCL);
+  block::format_layer(layer_of(id_, made));
+  os::sync_directory(files.directory_);
+  undo.dismiss();
+}
+
+LayerFiles::NewLayer::~NewLayer() {
+  if (!kept_) files_.remove({id_});
+}
+
+LayerFiles::LayerFiles(os::Path directory)
+    : directory_(std::move(directory)),
+      remover_([this](const std::stop_token& stop) { remove_queued(stop); }) {}
+
+os::Path LayerFiles::path_of(LayerId id, std::string_view suffix) const {
+  return directory_ / fmt::format("{}{}", number_of(id), suffix);
+}
+
+LayerFiles::Descriptors LayerFiles::frozen_descriptors(LayerId id) const {
+  return {os::open_file(path_of(id, kData), O_RDONLY), os::open_file(path_of(id, kMap), O_RDONLY)};
+}
+
+LayerFiles::Descriptors LayerFiles::open_descriptors(LayerId id) const {
+  Descriptors files{os::open_file(path_of(id, kData), O_RDWR),
+                    os::open_file(path_of(id, kMap), O_RDWR)};
+  lock_for_writing(files.map.get(), id);
+  files.working_state = os::open_file(path_of(id, kWorkingState), O_RDWR | O_CREAT);
+  return files;
+}
+
+std::shared_ptr<const block::FrozenLayer> LayerFiles::load_frozen(LayerId id) const {
+  Descriptors files = frozen_descriptors(id);
+  return std::make_shared<const block::FrozenLayer>(layer_of(id, files));
+}
+
+std::shared_ptr<block::LiveLayer> LayerFiles::load_open(LayerId id) const {
+  Descriptors files = open_descriptors(id);
+  auto memory = os::make_lasting_memory(std::move(files.working_state));
+  return std::make_shared<block::LiveLayer>(layer_of(id, files), std::move(memory));
+}
+
+void LayerFiles::seal(LayerId id) const {
+  check(load_open(id)->seal(), fmt::format("cannot sync layer {}", number_of(id)));
+}
+
+std::optional<catalog::FrozenLayer> LayerFiles::describe(LayerId id) const {
+  const auto layer = load_frozen(id);
+  if (layer->empty()) return std::nullopt;
+  return catalog::FrozenLayer{id, block::start_of(layer->header().data_blocks)};
+}
+
+std::uint64_t LayerFiles::allocated_bytes(LayerId id) const {
+  struct stat info{};
+  if (::stat(path_of(id, kData).c_str(), &info) != 0) return 0;
+  return static_cast<std::uint64_t>(info.st_blocks) * 512;
+}
+
+void LayerFiles::check_file_size(std::uint64_t bytes) const {
+  const os::PendingFile probe{directory_ / "probe"};
+  if (::ftruncate(probe.fd(), static_cast<off_t>(block::start_of(block::blocks_for(bytes)))) != 0) {
+    fail_errno("cannot keep a disk of {} in {}", format_size(bytes), directory_.native());
+  }
+}
+
+void LayerFiles::drop_working_state(LayerId id) const noexcept {
+  ::unlink(path_of(id, kWorkingState).c_str());
+}
+
+void LayerFiles::remove(const std::vector<LayerId>& ids) {
+  const std::scoped_lock lock{mutex_};
+  doomed_.insert(doomed_.end(), ids.begin(), ids.end());
+  changed_.notify_all();
+}
+
+void LayerFiles::await_removals(std::chrono::milliseconds patience) {
+  std::unique_lock lock{mutex_};
+  changed_.wait_for(lock, patience, [this] { return doomed_.empty(); });
+}
+
+// On a stop it finishes the queue first. What a crash leaves, the next start finds with list().
+void LayerFiles::remove_queued(const std::stop_token& stop) {
+  std::unique_lock lock{mutex_};
+  while (changed_.wait(lock, stop, [this] { return !doomed_.empty(); })) {
+    const LayerId id = doomed_.front();
+    lock.unlock();
+    for (const auto suffix : kSuffixes) ::unlink(path_of(id, suffix).c_str());
+    lock.lock();
+    doomed_.pop_front();
+    changed_.notify_all();
+  }
+}
+
+std::vector<LayerId> LayerFiles::list() const {
+  std::vector<LayerId> ids;
+  for (const auto& entry : std::filesystem::directory_iterator{directory_}) {
+    const std::string name = entry.path().filename();
+    std::uint64_t number = 0;
+    const char* rest = std::from_chars(name.data(), name.data() + name.size(), number).ptr;
+    if (rest - name.data() == 16 && std::ranges::count(kSuffixes, std::string_view{rest}) > 0) {
+      ids.push_back(LayerId{number});
+    }
+  }
+  std::ranges::sort(ids);
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  return ids;
+}
+
+}  // namespace lamella::host

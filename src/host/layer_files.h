@@ -1,0 +1,81 @@
+#pragma once
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "block/stack.h"
+#include "catalog/records.h"
+#include "os/files.h"
+
+namespace lamella::host {
+
+using catalog::LayerId;
+
+// The files of a root's layers. Threads: any. Calls throw Error.
+class LayerFiles {
+ public:
+  struct Descriptors {
+    os::Fd data;
+    os::Fd map;
+    // Only for an open layer.
+    os::Fd working_state;
+  };
+
+  // An empty layer, durable already. Its files go again unless it is kept.
+  class NewLayer {
+   public:
+    explicit NewLayer(LayerFiles& files);
+    NewLayer(const NewLayer&) = delete;
+    NewLayer& operator=(const NewLayer&) = delete;
+    ~NewLayer();
+
+    LayerId id() const { return id_; }
+    // Call this before the commit that records it: a commit that fails may have happened.
+    void keep() { kept_ = true; }
+
+   private:
+    LayerFiles& files_;
+    LayerId id_;
+    bool kept_ = false;
+  };
+
+  explicit LayerFiles(os::Path directory);
+
+  Descriptors frozen_descriptors(LayerId id) const;
+  // They carry a lock that refuses a second writer until they are closed.
+  Descriptors open_descriptors(LayerId id) const;
+
+  std::shared_ptr<const block::FrozenLayer> load_frozen(LayerId id) const;
+  std::shared_ptr<block::LiveLayer> load_open(LayerId id) const;
+
+  // Seals a layer that no worker has open.
+  void seal(LayerId id) const;
+  // The record of a sealed layer, or none if it is empty.
+  std::optional<catalog::FrozenLayer> describe(LayerId id) const;
+  std::uint64_t allocated_bytes(LayerId id) const;
+  // Refuses a disk that is larger than a file can be here.
+  void check_file_size(std::uint64_t bytes) const;
+
+  // Once the layer's map says all that its working state does.
+  void drop_working_state(LayerId id) const noexcept;
+  // In the background, since unlinking a scattered file takes seconds.
+  void remove(const std::vector<LayerId>& ids);
+  void await_removals(std::chrono::milliseconds patience);
+  // The layers that have any file here.
+  std::vector<LayerId> list() const;
+
+ private:
+  os::Path path_of(LayerId id, std::string_view suffix) const;
+  void remove_queued(const std::stop_token& stop);
+
+  os::Path directory_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::deque<LayerId> doomed_;
+  std::jthread remover_;
+};
+
+}  // namespace lamella::host

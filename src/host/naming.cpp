@@ -1,0 +1,101 @@
+#include "host/naming.h"
+
+#include <algorithm>
+
+#include "catalog/names.h"
+#include "host/snapshots.h"
+
+namespace lamella::host {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Long enough that the space of ordinary layers is back when rm returns.
+constexpr auto kRemovalPatience = 500ms;
+
+void require_taggable(catalog::Transaction& transaction, const std::string& name, bool replace) {
+  if (transaction.find_disk(name)) {
+    fail(ErrorCode::exists, "the name '{}' is taken by a disk; choose another", name);
+  }
+  if (!replace && transaction.is_used(name)) {
+    fail(ErrorCode::exists, "the name '{}' is taken; choose another, or pass --replace", name);
+  }
+}
+
+}  // namespace
+
+Named resolve(catalog::Transaction& transaction, const std::string& ref) {
+  catalog::Ref::parse(ref);
+  Named named{transaction.find_disk(ref), transaction.find_snapshot(ref)};
+  if (!named.disk && !named.snapshot) {
+    fail(ErrorCode::not_found, "nothing is named '{}'; see 'lamella ls'", ref);
+  }
+  return named;
+}
+
+catalog::Disk resolve_disk(catalog::Transaction& transaction, const std::string& name) {
+  const Named named = resolve(transaction, name);
+  if (!named.disk) {
+    fail(ErrorCode::invalid,
+         "'{0}' is not a disk, and never changes; make one with 'lamella fork {0} NEW'", name);
+  }
+  return *named.disk;
+}
+
+void require_distinct(std::vector<std::string> names) {
+  if (names.empty()) fail(ErrorCode::invalid, "no name is given; give at least one");
+  std::ranges::sort(names);
+  if (const auto twice = std::ranges::adjacent_find(names); twice != names.end()) {
+    fail(ErrorCode::invalid, "'{}' is given twice; give it once", *twice);
+  }
+}
+
+catalog::Disk fork_of(const catalog::Snapshot& snapshot, const std::string& name) {
+  return {.name = name,
+          .parent = snapshot.id,
+          .size_bytes = snapshot.size_bytes,
+          .created = catalog::now_in_milliseconds()};
+}
+
+void tag(Host& host, const std::string& ref, const std::string& name, bool replace) {
+  catalog::check_name(name);
+  const auto guard = host.locks.lock({ref, name});
+  {
+    auto transaction = host.catalog.begin();
+    require_taggable(transaction, name, replace);
+  }
+  const catalog::Snapshot picture = still_picture(host, ref);
+  auto transaction = host.catalog.begin();
+  require_taggable(transaction, name, replace);
+  transaction.put_name({name, picture.id});
+  transaction.commit();
+}
+
+void remove_names(Host& host, const std::vector<std::string>& names, bool force) {
+  const std::string next_step = "disconnect it, or pass --force";
+  const auto guard = host.locks.lock(names);
+  std::map<catalog::AttachmentId, Attachment> attachments;
+  {
+    auto transaction = host.catalog.begin();
+    for (const auto& name : names) {
+      resolve(transaction, name);
+      for (const auto& one : transaction.attachments_of(name)) attachments.emplace(one.id, one);
+    }
+  }
+  for (const auto& [id, one] : attachments) {
+    if (!force) host.workers.require_no_client(one, next_step);
+  }
+  for (const auto& [id, one] : attachments) host.workers.stop(one, {force, false, next_step});
+
+  auto transaction = host.catalog.begin();
+  for (const auto& [id, one] : attachments) transaction.remove_attachment(one);
+  for (const auto& name : names) {
+    transaction.remove_disk(name);
+    transaction.remove_name(name);
+  }
+  transaction.commit();
+  for (const auto& [id, one] : attachments) host.workers.remove(one);
+  host.layers.await_removals(kRemovalPatience);
+}
+
+}  // namespace lamella::host

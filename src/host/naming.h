@@ -1,0 +1,28 @@
+// What names refer to, and the operations that only change that.
+#pragma once
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "host/host.h"
+
+namespace lamella::host {
+
+// Exactly one is set.
+struct Named {
+  std::optional<catalog::Disk> disk;
+  std::optional<catalog::Snapshot> snapshot;
+};
+
+Named resolve(catalog::Transaction& transaction, const std::string& ref);
+catalog::Disk resolve_disk(catalog::Transaction& transaction, const std::string& name);
+void require_distinct(std::vector<std::string> names);
+
+// The record of a new disk that starts as the snapshot.
+catalog::Disk fork_of(const catalog::Snapshot& snapshot, const std::string& name);
+
+void tag(Host& host, const std::string& ref, const std::string& name, bool replace);
+// All or none. What is attached is detached.
+void remove_names(Host& host, const std::vector<std::string>& names, bool force);
+
+}  // namespace lamella::host

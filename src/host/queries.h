@@ -1,0 +1,64 @@
+// These change nothing, and wait for no other operation.
+#pragma once
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "host/host.h"
+
+namespace lamella::host {
+
+enum class Kind : std::uint8_t { image, disk, snapshot };
+
+struct Summary {
+  // Empty for a nameless snapshot.
+  std::string name;
+  Kind kind = Kind::snapshot;
+  std::uint64_t size_bytes = 0;
+  // Data that it holds beyond its parent. For a disk, the space that its open layers take.
+  std::uint64_t changed_bytes = 0;
+  std::int64_t created = 0;
+  bool attached = false;
+};
+
+struct AttachmentStatus {
+  Attachment attachment;
+  // None while no worker runs.
+  std::optional<pid_t> worker_pid;
+  std::uint32_t clients = 0;
+  // Empty if all is well.
+  std::string error;
+};
+
+struct Details {
+  Summary summary;
+  // The nearest ancestor that has a name.
+  std::optional<std::string> parent;
+  // The frozen layers that it reads through.
+  std::size_t depth = 0;
+  std::vector<AttachmentStatus> attachments;
+};
+
+struct Ancestor {
+  Summary summary;
+  // All its names, the summary's included.
+  std::vector<std::string> names;
+};
+
+struct Status {
+  std::size_t images = 0;
+  std::size_t disks = 0;
+  std::size_t snapshots = 0;
+  std::uint64_t free_bytes = 0;
+  std::vector<AttachmentStatus> attachments;
+};
+
+// By name, with each disk's snapshots after it, oldest first.
+std::vector<Summary> list(Host& host);
+Details inspect(Host& host, const std::string& ref);
+// `ref` and then its ancestors, newest first.
+std::vector<Ancestor> history(Host& host, const std::string& ref);
+Status status(Host& host);
+AttachmentStatus status_of(Host& host, const Attachment& attachment);
+
+}  // namespace lamella::host

@@ -1,0 +1,93 @@
+#include "host/root.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+
+#include "os/error.h"
+
+namespace lamella::host {
+namespace {
+
+constexpr std::string_view kFormatPrefix = "lamella root ";
+
+std::optional<os::Path> from_environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? std::optional<os::Path>{value} : std::nullopt;
+}
+
+os::Path default_path() {
+  if (auto root = from_environment("LAMELLA_ROOT")) return *root;
+  if (auto data = from_environment("XDG_DATA_HOME"); data && data->is_absolute()) {
+    return *data / "lamella";
+  }
+  if (auto home = from_environment("HOME")) return *home / ".local/share/lamella";
+  fail(ErrorCode::invalid, "HOME is not set, so there is no default root; pass --root DIR");
+}
+
+}  // namespace
+
+Root Root::locate(const std::optional<os::Path>& chosen) {
+  if (chosen && chosen->empty()) fail(ErrorCode::invalid, "--root is empty; name a directory");
+  const os::Path path = os::resolved(chosen ? *chosen : default_path());
+  return Root{path.has_filename() ? path : path.parent_path()};
+}
+
+os::Path Root::worker_socket(std::int64_t attachment) const {
+  return path_ / "run" / fmt::format("worker-{}.sock", attachment);
+}
+
+bool Root::owns(const os::Path& path) const {
+  const os::Path parent = path.parent_path();
+  return parent == layers() || parent == path_ / "run" || path == format_file() || path == log() ||
+         path.native().starts_with(catalog().native());
+}
+
+bool Root::may_have_workers() const {
+  std::error_code missing;
+  return std::ranges::any_of(
+      std::filesystem::directory_iterator{path_ / "run", missing},
+      [](const auto& entry) { return entry.path().filename().native().starts_with("worker-"); });
+}
+
+void Root::check_format() const {
+  if (::access(format_file().c_str(), F_OK) != 0 && errno == ENOENT) return;
+  const std::string text = os::read_file(format_file());
+  int version = 0;
+  if (text.starts_with(kFormatPrefix)) {
+    std::from_chars(&text[kFormatPrefix.size()], text.data() + text.size(), version);
+  }
+  if (version < 1) {
+    fail(ErrorCode::damaged, "{} is not Lamella's; choose another directory with --root",
+         format_file().native());
+  }
+  if (version > kVersion) {
+    fail(ErrorCode::unsupported, "the root {} has format {}, and this Lamella reads {}; upgrade it",
+         path_.native(), version, kVersion);
+  }
+}
+
+void Root::prepare() const {
+  check_format();
+  os::make_directories(layers());
+  os::make_directories(path_ / "run");
+  if (!std::filesystem::exists(format_file())) {
+    os::PendingFile file{format_file(), 0600};
+    os::write_all(file.fd(), fmt::format("{}{}\n", kFormatPrefix, kVersion));
+    file.commit();
+  }
+}
+
+os::Fd Root::lock() const {
+  os::Fd fd = os::open_file(lock_file(), O_RDWR | O_CREAT);
+  // A record lock, unlike flock, is not shared with a child between its fork and its exec.
+  const flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  if (::fcntl(fd.get(), F_SETLK, &whole) == 0) return fd;
+  if (errno != EAGAIN && errno != EACCES) fail_errno("cannot lock {}", lock_file().native());
+  fail(ErrorCode::busy, "a daemon already serves {}; end it with 'lamella shutdown'",
+       path_.native());
+}
+
+}  // namespace lamella::host

@@ -1,0 +1,44 @@
+#pragma once
+#include <cstdint>
+#include <optional>
+
+#include "os/files.h"
+
+namespace lamella::host {
+
+// The directory that holds all of one host's disks. Calls throw Error.
+class Root {
+ public:
+  static constexpr int kVersion = 1;
+
+  // `chosen`, else $LAMELLA_ROOT, else the XDG data directory. Touches nothing.
+  static Root locate(const std::optional<os::Path>& chosen);
+
+  const os::Path& path() const { return path_; }
+  os::Path api_socket() const { return path_ / "run" / "api.sock"; }
+  os::Path worker_socket(std::int64_t attachment) const;
+  os::Path catalog() const { return path_ / "catalog.db"; }
+  os::Path layers() const { return path_ / "layers"; }
+  os::Path log() const { return path_ / "daemon.log"; }
+  os::Path lock_file() const { return path_ / "run" / "daemon.lock"; }
+  // Whether writing to this path would harm the root.
+  bool owns(const os::Path& path) const;
+  // Whether any worker has left a socket here, which it does until it is detached.
+  bool may_have_workers() const;
+
+  // Refuses a root of a newer format, and changes nothing.
+  void check_format() const;
+  // Checks the format, then creates what is missing.
+  void prepare() const;
+  // Makes the caller the root's one daemon for as long as it keeps the descriptor.
+  os::Fd lock() const;
+
+ private:
+  explicit Root(os::Path path) : path_(std::move(path)) {}
+
+  os::Path format_file() const { return path_ / "format"; }
+
+  os::Path path_;
+};
+
+}  // namespace lamella::host

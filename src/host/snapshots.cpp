@@ -1,0 +1,227 @@
+// A snapshot of an attached disk has three steps, and a crash between any two leaves the disk
+// whole: record the next layer, cut and seal, then commit. The disk reads through both layers
+// meanwhile, and whichever operation next finds `next_layer` set finishes the job without a name.
+#include "host/snapshots.h"
+
+#include <list>
+
+#include "catalog/names.h"
+#include "host/naming.h"
+
+namespace lamella::host {
+namespace {
+
+using worker::Command;
+
+// How long a worker holds writes back for the other disks of a snapshot.
+constexpr std::uint64_t kHoldMilliseconds = 1000;
+
+// One disk on its way through a snapshot.
+struct Cut {
+  catalog::Disk disk;
+  std::optional<Attachment> attachment;
+  // Empty for a nameless snapshot.
+  std::string name;
+  std::optional<worker::Client> worker;
+  // Its worker has yet to switch to the next layer.
+  bool pending = false;
+  TakenSnapshot taken;
+};
+
+Cut cut_for(catalog::Transaction& transaction, const std::string& disk) {
+  Cut cut{resolve_disk(transaction, disk)};
+  for (auto& attachment : transaction.attachments_of(disk)) cut.attachment = std::move(attachment);
+  return cut;
+}
+
+std::string unused_name(catalog::Transaction& transaction, const std::string& disk,
+                        std::string_view prefix) {
+  const auto stem = fmt::format("{}@{}{}", disk, prefix,
+                                catalog::name_for_time(std::chrono::system_clock::now()));
+  std::string name = stem;
+  for (int count = 2; transaction.is_used(name); ++count) name = fmt::format("{}-{}", stem, count);
+  return name;
+}
+
+void record_next_layers(Host& host, std::span<Cut> cuts) {
+  std::list<LayerFiles::NewLayer> layers;
+  for (Cut& cut : cuts) {
+    if (cut.attachment && !cut.disk.next_layer) {
+      cut.disk.next_layer = layers.emplace_back(host.layers).id();
+    }
+  }
+  if (layers.empty()) return;
+  auto transaction = host.catalog.begin();
+  for (const Cut& cut : cuts) transaction.put_disk(cut.disk);
+  for (auto& layer : layers) layer.keep();
+  transaction.commit();
+}
+
+// Returns false if a worker gave up waiting for the others, so that there was no common instant.
+bool switch_layers(Host& host, std::span<Cut> cuts) {
+  std::vector<Cut*> pending;
+  for (Cut& cut : cuts) {
+    if (!cut.pending) continue;
+    host.workers.stage(*cut.worker, *cut.disk.next_layer);
+    pending.push_back(&cut);
+  }
+  const bool together = pending.size() > 1;
+  if (together) {
+    for (Cut* cut : pending) {
+      cut->worker->begin({.command = Command::hold, .value = kHoldMilliseconds});
+    }
+    for (Cut* cut : pending) cut->worker->end();
+  }
+  bool one_instant = true;
+  for (Cut* cut : pending) cut->worker->begin({.command = Command::cut});
+  for (Cut* cut : pending) {
+    const auto reply = cut->worker->end();
+    cut->taken.pause = std::chrono::nanoseconds{reply.pause_ns};
+    one_instant = one_instant && (!together || reply.held != 0);
+  }
+  return one_instant;
+}
+
+// Turns the disk's sealed live layer into a snapshot, and leaves the disk on top of that.
+void freeze(Host& host, catalog::Transaction& transaction, Cut& cut) {
+  catalog::Disk& disk = cut.disk;
+  const auto layer = disk.live_layer ? host.layers.describe(*disk.live_layer) : std::nullopt;
+  cut.taken.snapshot = transaction.add_snapshot(disk.parent, disk.size_bytes, layer);
+  cut.taken.name = cut.name;
+  if (!cut.name.empty()) transaction.put_name({cut.name, cut.taken.snapshot.id});
+  disk.parent = cut.taken.snapshot.id;
+  disk.live_layer = std::exchange(disk.next_layer, std::nullopt);
+  transaction.put_disk(disk);
+}
+
+void cut_and_commit(Host& host, std::span<Cut> cuts) {
+  for (Cut& cut : cuts) {
+    if (!cut.attachment) continue;
+    auto [client, status] = host.workers.connect(*cut.attachment);
+    check(status.sync_failure,
+          fmt::format("'{}' must be detached, since a sync failed", cut.disk.name));
+    cut.worker.emplace(std::move(client));
+    cut.pending = LayerId{status.live_layer} == cut.disk.live_layer;
+  }
+  record_next_layers(host, cuts);
+  const bool one_instant = switch_layers(host, cuts);
+
+  std::vector<LayerId> sealed;
+  for (Cut& cut : cuts) {
+    if (!cut.disk.live_layer) continue;
+    if (cut.worker) {
+      cut.worker->call({.command = Command::await_seal});
+    } else {
+      host.layers.seal(*cut.disk.live_layer);
+    }
+    sealed.push_back(*cut.disk.live_layer);
+  }
+  if (!one_instant) {
+    fail(ErrorCode::busy, "the disks were too slow to stop at one instant; try again");
+  }
+
+  auto transaction = host.catalog.begin();
+  for (Cut& cut : cuts) freeze(host, transaction, cut);
+  transaction.commit();
+  for (const LayerId id : sealed) host.layers.drop_working_state(id);
+}
+
+void finish_interrupted(Host& host, Cut& cut) {
+  if (!cut.disk.next_layer) return;
+  Cut earlier{cut.disk, cut.attachment};
+  cut_and_commit(host, {&earlier, 1});
+  cut.disk = earlier.disk;
+}
+
+}  // namespace
+
+std::vector<TakenSnapshot> take_snapshots(Host& host, const std::vector<std::string>& refs) {
+  std::vector<std::string> disks;
+  disks.reserve(refs.size());
+  for (const auto& ref : refs) disks.push_back(catalog::Ref::parse(ref).base);
+  require_distinct(disks);
+  const auto guard = host.locks.lock(disks);
+
+  std::vector<Cut> cuts;
+  {
+    auto transaction = host.catalog.begin();
+    for (std::size_t i = 0; i < refs.size(); ++i) {
+      Cut& cut = cuts.emplace_back(cut_for(transaction, disks[i]));
+      cut.name = refs[i] == disks[i] ? unused_name(transaction, disks[i], "") : refs[i];
+      transaction.require_unused(cut.name);
+    }
+  }
+  for (Cut& cut : cuts) finish_interrupted(host, cut);
+  cut_and_commit(host, cuts);
+
+  std::vector<TakenSnapshot> taken;
+  taken.reserve(cuts.size());
+  for (Cut& cut : cuts) taken.push_back(std::move(cut.taken));
+  return taken;
+}
+
+catalog::Snapshot still_picture(Host& host, const std::string& ref) {
+  std::optional<Cut> cut;
+  {
+    auto transaction = host.catalog.begin();
+    const Named named = resolve(transaction, ref);
+    if (named.snapshot) return *named.snapshot;
+    if (named.disk->parent && !named.disk->live_layer) {
+      const auto parent = transaction.snapshot(*named.disk->parent);
+      if (parent.size_bytes == named.disk->size_bytes) return parent;
+    }
+    cut.emplace(cut_for(transaction, ref));
+  }
+  finish_interrupted(host, *cut);
+  cut_and_commit(host, {&*cut, 1});
+  return cut->taken.snapshot;
+}
+
+std::optional<std::string> roll_back(Host& host, const std::string& ref, bool discard) {
+  const std::string disk = catalog::Ref::parse(ref).base;
+  if (disk == ref) {
+    fail(ErrorCode::invalid, "'{0}' names no snapshot; write {0}@NAME, as 'lamella ls' shows", ref);
+  }
+  const auto guard = host.locks.lock({disk, ref});
+  std::optional<Cut> cut;
+  catalog::Snapshot target;
+  {
+    auto transaction = host.catalog.begin();
+    target = resolve(transaction, ref).snapshot.value();
+    if (!transaction.find_disk(disk)) {
+      fail(ErrorCode::not_found,
+           "the disk '{0}' is gone; bring it back with 'lamella fork {1} {0}'", disk, ref);
+    }
+    cut.emplace(cut_for(transaction, disk));
+    if (!discard) cut->name = unused_name(transaction, disk, "before-rollback-");
+  }
+
+  // With its worker stopped the disk is as good as detached, and new clients wait at its socket.
+  const auto attachment = std::exchange(cut->attachment, std::nullopt);
+  std::optional<LayerFiles::NewLayer> fresh;
+  if (attachment) {
+    host.workers.stop(*attachment, {.next_step = "stop the guest or close the client first"});
+    fresh.emplace(host.layers);
+  }
+  std::optional<LayerId> sealed;
+  if (!discard) {
+    finish_interrupted(host, *cut);
+    sealed = cut->disk.live_layer;
+    if (sealed) host.layers.seal(*sealed);
+  }
+
+  auto transaction = host.catalog.begin();
+  if (!discard) freeze(host, transaction, *cut);
+  catalog::Disk restored = fork_of(target, disk);
+  restored.created = cut->disk.created;
+  if (fresh) restored.live_layer = fresh->id();
+  transaction.put_disk(restored);
+  if (fresh) fresh->keep();
+  transaction.commit();
+
+  if (sealed) host.layers.drop_working_state(*sealed);
+  if (attachment) host.workers.ensure_running(*attachment);
+  return discard ? std::nullopt : std::optional{cut->name};
+}
+
+}  // namespace lamella::host

@@ -1,0 +1,62 @@
+#include "host/supervisor.h"
+
+#include <poll.h>
+#include <spdlog/spdlog.h>
+#include <sys/eventfd.h>
+
+#include "host/attachments.h"
+
+namespace lamella::host {
+namespace {
+
+// While an attachment needs attention that it cannot have yet.
+constexpr int kRetryMilliseconds = 25;
+
+bool is_running(const std::shared_ptr<const os::Process>& process) {
+  return process && !process->ends_within({});
+}
+
+}  // namespace
+
+void Supervisor::run(const std::stop_token& stop) {
+  const int changes = host_.workers.changes();
+  const std::stop_callback wake{stop, [changes] { ::eventfd_write(changes, 1); }};
+  for (;;) {
+    eventfd_t ignored = 0;
+    ::eventfd_read(changes, &ignored);
+    if (stop.stop_requested()) return;
+
+    const auto states = host_.workers.states();  // Keeps the descriptors below open.
+    std::vector<pollfd> watched{{.fd = changes, .events = POLLIN}};
+    int timeout = -1;
+    for (const auto& state : states) {
+      const bool lease_is_over = state.attachment.lease && !is_running(state.lease_holder);
+      if (lease_is_over || !is_running(state.process)) {
+        attend(state, lease_is_over);
+        timeout = kRetryMilliseconds;
+        continue;
+      }
+      watched.push_back({.fd = state.process->fd(), .events = POLLIN});
+      if (state.lease_holder) watched.push_back({.fd = state.lease_holder->fd(), .events = POLLIN});
+    }
+    ::poll(watched.data(), watched.size(), timeout);
+  }
+}
+
+void Supervisor::attend(const Workers::State& state, bool lease_is_over) {
+  if (std::chrono::steady_clock::now() < state.next_try) return;
+  // Never wait for a name: a long operation on one disk must not keep another down.
+  const auto guard = host_.locks.try_lock(state.attachment.name);
+  if (!guard || !host_.workers.state_of(state.attachment)) return;
+  try {
+    if (lease_is_over) {
+      end_attachment(host_, state.attachment, true);
+    } else {
+      host_.workers.ensure_running(state.attachment);
+    }
+  } catch (const std::exception& error) {
+    host_.workers.report_failure(state.attachment, error.what());
+  }
+}
+
+}  // namespace lamella::host

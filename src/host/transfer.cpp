@@ -1,0 +1,128 @@
+#include "host/transfer.h"
+
+#include <sys/stat.h>
+
+#include "block/blocking_disk.h"
+#include "catalog/names.h"
+#include "host/disks.h"
+#include "host/snapshots.h"
+#include "os/posix_storage.h"
+
+namespace lamella::host {
+namespace {
+
+constexpr std::uint64_t kChunkBytes = std::uint64_t{1} << 20;
+
+class LayerTarget final : public image::Target {
+ public:
+  explicit LayerTarget(std::shared_ptr<block::LiveLayer> layer) : layer_(std::move(layer)) {}
+
+  void set_size(std::uint64_t bytes) override {
+    disk_.emplace(checked_disk_size(bytes), block::Stack{.open = {layer_}});
+  }
+  void read(std::uint64_t at, std::span<std::byte> out) override { disk().read(at, out); }
+  void write(std::uint64_t at, std::span<const std::byte> in) override { disk().write(at, in); }
+  void zero(std::uint64_t at, std::uint64_t bytes) override { disk().zero(at, bytes); }
+
+  // Returns the image's size.
+  std::uint64_t seal() {
+    check(layer_->seal(), "cannot sync the image");
+    return disk().size();
+  }
+
+ private:
+  block::BlockingDisk& disk() { return disk_.value(); }
+
+  std::shared_ptr<block::LiveLayer> layer_;
+  std::optional<block::BlockingDisk> disk_;
+};
+
+// Its open files keep the picture readable even if its names are removed meanwhile.
+std::unique_ptr<block::BlockingDisk> open_picture(Host& host, const std::string& ref) {
+  const auto guard = host.locks.lock({ref});
+  const catalog::Snapshot picture = still_picture(host, ref);
+  auto transaction = host.catalog.begin();
+  auto frozen = std::make_shared<block::FrozenLayers>();
+  for (const auto& layer : transaction.stack_of(picture.id)) {
+    frozen->push_back(host.layers.load_frozen(layer.id));
+  }
+  return std::make_unique<block::BlockingDisk>(picture.size_bytes, block::Stack{frozen});
+}
+
+// Calls visit(offset, bytes) for each stretch that holds data.
+template <typename Visit>
+void for_each_data(block::BlockingDisk& disk, Visit visit) {
+  for (std::uint64_t at = 0; at < disk.size();) {
+    for (const block::Allocation& stretch : disk.survey(at)) {
+      if (stretch.has_data) visit(at, stretch.bytes);
+      at += stretch.bytes;
+    }
+  }
+}
+
+// The file's permissions if it exists, which its replacement keeps.
+mode_t require_replaceable(const Host& host, const os::Path& file) {
+  if (host.root.owns(file)) {
+    fail(ErrorCode::invalid, "{} belongs to the root; export to another path", file.native());
+  }
+  struct stat info{};
+  if (::stat(file.c_str(), &info) != 0) return 0666;
+  if (!S_ISREG(info.st_mode)) {
+    fail(ErrorCode::invalid, "{} is not a regular file; name a file to write", file.native());
+  }
+  if (::access(file.c_str(), W_OK) != 0) fail_errno("cannot write {}", file.native());
+  return info.st_mode & 0777;
+}
+
+}  // namespace
+
+catalog::Snapshot import_image(Host& host, const os::Path& source, const std::string& name,
+                               image::ImportOptions options, const Progress& progress) {
+  catalog::check_name(name);
+  if (options.size) options.size = checked_disk_size(*options.size);
+  host.catalog.begin().require_unused(name);
+
+  LayerFiles::NewLayer layer{host.layers};
+  LayerTarget target{host.layers.load_open(layer.id())};
+  image::import_source(source, options, target, progress);
+  const std::uint64_t size = target.seal();
+  host.layers.drop_working_state(layer.id());
+  const auto frozen = host.layers.describe(layer.id());
+  progress(size, size);  // The sync may have taken long, so give the caller a last word.
+
+  auto transaction = host.catalog.begin();
+  transaction.require_unused(name);
+  const auto snapshot = transaction.add_snapshot(std::nullopt, size, frozen);
+  transaction.put_name({name, snapshot.id});
+  if (frozen) layer.keep();
+  transaction.commit();
+  return snapshot;
+}
+
+Exported export_raw(Host& host, const std::string& ref, const os::Path& file,
+                    const Progress& progress) {
+  os::PendingFile pending{file, require_replaceable(host, file)};
+  const auto disk = open_picture(host, ref);
+  const auto out = os::make_posix_file(os::duplicate(pending.fd()));
+  const std::string action = "cannot write " + file.native();
+  check(out->resize(disk->size()), action);
+
+  Exported exported{disk->size()};
+  for_each_data(*disk, [&](std::uint64_t, std::uint64_t bytes) { exported.data_bytes += bytes; });
+
+  std::vector<std::byte> buffer(kChunkBytes);
+  std::uint64_t done = 0;
+  for_each_data(*disk, [&](std::uint64_t at, std::uint64_t bytes) {
+    for (const std::uint64_t end = at + bytes; at < end; at += bytes) {
+      bytes = std::min(kChunkBytes, end - at);
+      const std::span chunk{buffer.data(), bytes};
+      disk->read(at, chunk);
+      check(out->write_bytes(at, chunk), action);
+      progress(done += bytes, exported.data_bytes);
+    }
+  });
+  pending.commit();
+  return exported;
+}
+
+}  // namespace lamella::host

@@ -1,0 +1,268 @@
+#include "host/workers.h"
+
+#include <spdlog/spdlog.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+
+#include <csignal>
+
+#include "os/mapping.h"
+#include "os/on_exit.h"
+#include "os/socket.h"
+
+namespace lamella::host {
+namespace {
+
+using namespace std::chrono_literals;
+using worker::Client;
+using worker::Command;
+
+// A worker that keeps dying, or cannot start, must not keep the host busy.
+constexpr auto kRestAfterStart = 50ms;
+constexpr auto kRestAfterFailure = 2s;
+// From a worker's sockets closing to its process being gone.
+constexpr auto kDyingTime = 2s;
+
+std::int64_t number_of(const Attachment& attachment) {
+  return static_cast<std::int64_t>(attachment.id);
+}
+
+ino_t inode_at(const os::Path& path) {
+  struct stat info{};
+  return ::lstat(path.c_str(), &info) == 0 && S_ISSOCK(info.st_mode) ? info.st_ino : 0;
+}
+
+std::shared_ptr<const os::Process> shared(std::optional<os::Process> process) {
+  return process ? std::make_shared<const os::Process>(std::move(*process)) : nullptr;
+}
+
+std::optional<os::Process> holder_of(const std::optional<catalog::Lease>& lease) {
+  if (!lease) return std::nullopt;
+  auto process = os::Process::find(static_cast<pid_t>(lease->pid));
+  if (!process || os::start_time_of(process->pid()) != lease->start_time) return std::nullopt;
+  return process;
+}
+
+[[noreturn]] void refuse_for_client(const Attachment& attachment, const std::string& next_step) {
+  fail(ErrorCode::busy, "a client is connected to '{}' at {}; {}", attachment.name, attachment.path,
+       next_step);
+}
+
+}  // namespace
+
+Workers::Workers(const Root& root, catalog::Catalog& catalog, LayerFiles& layers)
+    : root_(root),
+      catalog_(catalog),
+      layers_(layers),
+      changes_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!changes_) fail_errno("cannot create an eventfd");
+}
+
+void Workers::add(const Attachment& attachment, os::Fd listener) {
+  Entry entry{.state = {attachment, nullptr, shared(holder_of(attachment.lease))}};
+  if (listener) entry.socket_inode = inode_at(attachment.path);
+  entry.listener = std::move(listener);
+  const std::scoped_lock lock{mutex_};
+  entries_.emplace(attachment.id, std::move(entry));
+}
+
+void Workers::remove(const Attachment& attachment) {
+  const Entry& entry = entry_of(attachment);
+  if (!entry.listener) {
+    os::remove_if_abandoned(attachment.path);
+  } else if (entry.socket_inode != 0 && inode_at(attachment.path) == entry.socket_inode) {
+    ::unlink(attachment.path.c_str());
+  }
+  ::unlink(root_.worker_socket(number_of(attachment)).c_str());
+  const std::scoped_lock lock{mutex_};
+  entries_.erase(attachment.id);
+  ::eventfd_write(changes_.get(), 1);
+}
+
+void Workers::ensure_running(const Attachment& attachment) {
+  Entry& entry = entry_of(attachment);
+  if (const auto process = entry.state.process) {
+    if (!process->ends_within(0ms)) return;
+    spdlog::warn("the worker of '{}' (pid {}) ended with status {}; replacing it", attachment.name,
+                 process->pid(), process->wait());
+    publish(entry, std::nullopt);
+  }
+  auto adopted = entry.listener ? std::nullopt : adopt(entry);
+  publish(entry, adopted ? std::move(*adopted) : start(entry));
+}
+
+void Workers::report_failure(const Attachment& attachment, const std::string& error) {
+  const std::scoped_lock lock{mutex_};
+  const auto found = entries_.find(attachment.id);
+  State gone;
+  State& state = found != entries_.end() ? found->second.state : gone;
+  if (std::exchange(state.error, error) != error) spdlog::error("'{}': {}", attachment.name, error);
+  state.next_try = std::chrono::steady_clock::now() + kRestAfterFailure;
+}
+
+std::optional<os::Process> Workers::adopt(Entry& entry) try {
+  const Attachment& attachment = entry.state.attachment;
+  Client client = client_for(attachment);
+  const auto reply = client.call({.command = Command::share_transport}, {}, Client::kPrompt);
+  auto descriptors = client.take_descriptors();
+  auto process = os::Process::find(static_cast<pid_t>(reply.pid));
+  if (!process || descriptors.size() < 2) return std::nullopt;
+
+  // The last daemon may have died between recording a resize and passing it on.
+  if (const auto disk = catalog_.begin().find_disk(attachment.name); disk && !attachment.snapshot) {
+    client.call({.command = Command::grow, .value = disk->size_bytes});
+  }
+  entry.listener = std::move(descriptors[0]);
+  entry.state_file = std::move(descriptors[1]);
+  entry.socket_inode = inode_at(attachment.path);
+  return process;
+} catch (const worker::Unreachable&) {
+  return std::nullopt;  // If it only hangs, its socket and its lock still keep a second one out.
+}
+
+os::Process Workers::start(Entry& entry) {
+  const Attachment& attachment = entry.state.attachment;
+  if (!entry.listener) {
+    entry.listener = os::listen_at(attachment.path);
+    entry.socket_inode = inode_at(attachment.path);
+  }
+  if (!entry.state_file) entry.state_file = os::make_memory_file("lamella-transport", 0);
+
+  catalog::Disk disk;
+  std::vector<catalog::FrozenLayer> stack;
+  {
+    auto transaction = catalog_.begin();
+    disk = attachment.snapshot
+               ? catalog::Disk{.parent = attachment.snapshot,
+                               .size_bytes = transaction.snapshot(*attachment.snapshot).size_bytes}
+               : transaction.find_disk(attachment.name).value();
+    stack = transaction.stack_of(disk.parent);
+  }
+
+  const os::Path control_path = root_.worker_socket(number_of(attachment));
+  ::unlink(control_path.c_str());
+  os::Fd control = os::listen_at(control_path, SOCK_SEQPACKET);
+  // Connected before the worker exists, so that it sees our death at any point and ends too.
+  Client client = client_for(attachment);
+  auto process =
+      os::Process::spawn({.arguments = {os::companion_program("lamella-worker"), attachment.name},
+                          .descriptors = {-1, -1, STDERR_FILENO, control.get()},
+                          .directory = "/",
+                          .environment = std::vector<std::string>{},
+                          .own_session = true});
+  control = {};
+  OnExit undo{[&] {
+    process.signal(SIGKILL);
+    process.wait();
+  }};
+
+  stage(client, stack);
+  for (const auto& layer : {disk.live_layer, disk.next_layer}) {
+    if (layer) stage(client, *layer);
+  }
+  client.call({.command = Command::serve,
+               .value = disk.size_bytes,
+               .transport = worker::transport_named(attachment.transport),
+               .unsafe_cache = attachment.unsafe_cache,
+               .name = decltype(worker::Request::name){attachment.name}},
+              {entry.listener.get(), entry.state_file.get()});
+  undo.dismiss();
+  return process;
+}
+
+void Workers::stage(Client& client, const std::vector<catalog::FrozenLayer>& stack) const {
+  for (const auto& layer : stack) {
+    const auto files = layers_.frozen_descriptors(layer.id);
+    client.call({.command = Command::add_frozen, .value = static_cast<std::uint64_t>(layer.id)},
+                {files.data.get(), files.map.get()});
+  }
+}
+
+void Workers::stage(Client& client, LayerId open) const {
+  const auto files = layers_.open_descriptors(open);
+  client.call({.command = Command::add_open, .value = static_cast<std::uint64_t>(open)},
+              {files.data.get(), files.map.get(), files.working_state.get()});
+}
+
+std::pair<Client, worker::Reply> Workers::connect(const Attachment& attachment) {
+  for (bool retried = false;; retried = true) {
+    ensure_running(attachment);
+    try {
+      Client client = client_for(attachment);
+      const auto status = client.call({.command = Command::status}, {}, Client::kPrompt);
+      return {std::move(client), status};
+    } catch (const worker::Unreachable&) {
+      if (retried || !entry_of(attachment).state.process->ends_within(kDyingTime)) throw;
+    }
+  }
+}
+
+std::optional<worker::Reply> Workers::stop(const Attachment& attachment, const Stop& how) {
+  Entry& entry = entry_of(attachment);
+  const auto process = entry.state.process;
+  if (!process) return std::nullopt;
+
+  std::optional<worker::Reply> last;
+  try {
+    Client client = client_for(attachment);
+    client.call({.command = Command::status}, {}, Client::kPrompt);
+    last =
+        client.call({.command = Command::stop, .value = how.flush ? 1U : 0U, .force = how.force});
+  } catch (const worker::Unreachable&) {
+    if (how.force) process->signal(SIGKILL);
+    if (!how.force && !process->ends_within(kDyingTime)) throw;
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::busy && !how.force) refuse_for_client(attachment, how.next_step);
+    throw;
+  }
+  process->wait();
+  // If the attachment outlives the caller's lock on its name, the supervisor starts another.
+  publish(entry, std::nullopt);
+  return last;
+}
+
+void Workers::require_no_client(const Attachment& attachment, const std::string& next_step) const {
+  const auto status = ask_status(attachment);
+  if (status && status->clients > 0) refuse_for_client(attachment, next_step);
+}
+
+std::vector<Workers::State> Workers::states() const {
+  const std::scoped_lock lock{mutex_};
+  std::vector<State> states;
+  states.reserve(entries_.size());
+  for (const auto& [id, entry] : entries_) states.push_back(entry.state);
+  return states;
+}
+
+std::optional<Workers::State> Workers::state_of(const Attachment& attachment) const {
+  const std::scoped_lock lock{mutex_};
+  const auto found = entries_.find(attachment.id);
+  return found != entries_.end() ? std::optional{found->second.state} : std::nullopt;
+}
+
+std::optional<worker::Reply> Workers::ask_status(const Attachment& attachment) const try {
+  const auto state = state_of(attachment);
+  if (!state || !state->process) return std::nullopt;
+  return client_for(attachment).call({.command = Command::status}, {}, 1s);
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+Workers::Entry& Workers::entry_of(const Attachment& attachment) {
+  const std::scoped_lock lock{mutex_};
+  return entries_.at(attachment.id);
+}
+
+Client Workers::client_for(const Attachment& attachment) const {
+  return {root_.worker_socket(number_of(attachment)), attachment.name};
+}
+
+void Workers::publish(Entry& entry, std::optional<os::Process> process) {
+  const std::scoped_lock lock{mutex_};
+  entry.state.process = shared(std::move(process));
+  entry.state.error.clear();
+  entry.state.next_try = std::chrono::steady_clock::now() + kRestAfterStart;
+  ::eventfd_write(changes_.get(), 1);
+}
+
+}  // namespace lamella::host

@@ -1,0 +1,97 @@
+#pragma once
+#include <chrono>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "catalog/catalog.h"
+#include "host/layer_files.h"
+#include "host/root.h"
+#include "os/process.h"
+#include "worker/client.h"
+
+namespace lamella::host {
+
+using catalog::Attachment;
+
+// The worker of each attachment. It holds each transport's socket too, so that a client that
+// connects while a worker is being replaced waits rather than fails.
+//
+// Threads: any. A call that names an attachment needs that name's lock, unless it is const. Calls
+// throw Error.
+class Workers {
+ public:
+  struct State {
+    Attachment attachment;
+    // Null while there is none.
+    std::shared_ptr<const os::Process> process;
+    // Null without a lease, or if its holder had ended before this daemon began.
+    std::shared_ptr<const os::Process> lease_holder;
+    // Why the supervisor's last try failed.
+    std::string error;
+    std::chrono::steady_clock::time_point next_try;
+  };
+
+  struct Stop {
+    bool force = false;
+    // Without a flush, unflushed writes stay in the working state, as after a crash.
+    bool flush = false;
+    // What to tell a person whose client is still connected.
+    std::string next_step;
+  };
+
+  Workers(const Root& root, catalog::Catalog& catalog, LayerFiles& layers);
+
+  // Takes on an attachment. Without a listener, it is one that an earlier daemon made.
+  void add(const Attachment& attachment, os::Fd listener = {});
+  // Lets go of one whose worker has stopped, and removes its sockets.
+  void remove(const Attachment& attachment);
+
+  // Adopts or starts a worker, unless one runs.
+  void ensure_running(const Attachment& attachment);
+  // A connection to a worker that has just answered, with that answer.
+  std::pair<worker::Client, worker::Reply> connect(const Attachment& attachment);
+  // Sends frozen layers ahead of a serve or a restack.
+  void stage(worker::Client& client, const std::vector<catalog::FrozenLayer>& stack) const;
+  // Sends an open layer ahead of a serve or a cut.
+  void stage(worker::Client& client, LayerId open) const;
+  // Ends the worker. Returns its last reply, or none if it died without one.
+  std::optional<worker::Reply> stop(const Attachment& attachment, const Stop& how);
+  // Throws as stop() would if a client is connected.
+  void require_no_client(const Attachment& attachment, const std::string& next_step) const;
+
+  // Logs it once, shows it in the state, and puts off the supervisor's next try.
+  void report_failure(const Attachment& attachment, const std::string& error);
+
+  std::vector<State> states() const;
+  std::optional<State> state_of(const Attachment& attachment) const;
+  // None if no worker answers.
+  std::optional<worker::Reply> ask_status(const Attachment& attachment) const;
+  // An eventfd that is signalled whenever states() changes.
+  int changes() const { return changes_.get(); }
+
+ private:
+  struct Entry {
+    State state;
+    os::Fd listener;
+    os::Fd state_file;
+    // Tells our socket from another that has since taken its path.
+    ino_t socket_inode = 0;
+  };
+
+  Entry& entry_of(const Attachment& attachment);
+  worker::Client client_for(const Attachment& attachment) const;
+  std::optional<os::Process> adopt(Entry& entry);
+  os::Process start(Entry& entry);
+  void publish(Entry& entry, std::optional<os::Process> process);
+
+  const Root& root_;
+  catalog::Catalog& catalog_;
+  LayerFiles& layers_;
+  os::Fd changes_;
+  // Guards the map, and changes to the states in it.
+  mutable std::mutex mutex_;
+  std::map<catalog::AttachmentId, Entry> entries_;
+};
+
+}  // namespace lamella::host

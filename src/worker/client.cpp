@@ -1,0 +1,40 @@
+#include "worker/client.h"
+
+#include <poll.h>
+
+#include "os/socket.h"
+
+namespace lamella::worker {
+
+Client::Client(const os::Path& socket, std::string name)
+    : socket_(os::connect_to(socket, SOCK_SEQPACKET)), name_(std::move(name)) {
+  if (!socket_) throw gone();
+}
+
+void Client::begin(const Request& request, std::initializer_list<int> fds) {
+  if (!send(socket_.get(), request, fds)) throw gone();
+}
+
+Reply Client::end(std::chrono::milliseconds patience) {
+  pollfd event{.fd = socket_.get(), .events = POLLIN};
+  if (TEMP_FAILURE_RETRY(::poll(&event, 1, static_cast<int>(patience.count()))) == 0) {
+    throw Unreachable{
+        ErrorCode::failed,
+        fmt::format("the worker of '{}' does not answer; try again, or detach it with --force",
+                    name_)};
+  }
+  received_.clear();
+  const auto reply = receive<Reply>(socket_.get(), received_);
+  if (!reply) throw gone();
+  if (reply->failed) throw Error{reply->code, std::string{reply->message.view()}};
+  return *reply;
+}
+
+Unreachable Client::gone() const {
+  return {ErrorCode::failed,
+          fmt::format("the worker of '{}' ended unexpectedly; see daemon.log in the root, and try "
+                      "again",
+                      name_)};
+}
+
+}  // namespace lamella::worker

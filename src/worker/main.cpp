@@ -1,0 +1,48 @@
+// lamella-worker NAME: started by the daemon. NAME only labels it in process lists and the log.
+#include <malloc.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include "os/signals.h"
+#include "worker/worker.h"
+
+namespace {
+
+using namespace lamella;
+
+bool is_listening(int fd) {
+  int listening = 0;
+  socklen_t size = sizeof listening;
+  return ::getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) == 0 && listening != 0;
+}
+
+void run() {
+  // A worker's memory is counted, and each further arena and huge page would add megabytes.
+  ::mallopt(M_ARENA_MAX, 1);
+  ::mallopt(M_MMAP_THRESHOLD, 128 * 1024);
+  ::prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+
+  const os::Fd termination = os::catch_termination();
+  os::EventLoop loop;
+  worker::Worker worker{loop, os::Fd{worker::kControlDescriptor}};
+  const auto watch = loop.watch(termination.get(), EPOLLIN | EPOLLONESHOT,
+                                [&](std::uint32_t) { worker.shut_down(); });
+  loop.run();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc != 2 || !is_listening(worker::kControlDescriptor)) {
+    std::fputs("lamella-worker is started by the daemon; use 'lamella attach'\n", stderr);
+    return 2;
+  }
+  spdlog::set_default_logger(spdlog::stderr_logger_mt(argv[1]));
+  run();
+  return 0;
+} catch (const std::exception& error) {
+  spdlog::error("{}", error.what());
+  return 1;
+}

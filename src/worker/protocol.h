@@ -1,0 +1,99 @@
+// The control protocol between daemon and worker: a request, then its reply, on a SOCK_SEQPACKET
+// connection. The worker listens, so that any later daemon can find it, and serves several
+// connections at once. Fields are only ever appended, and read as zero from an older peer.
+#pragma once
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "os/error.h"
+#include "os/fd.h"
+
+namespace lamella::worker {
+
+inline constexpr std::uint32_t kProtocolVersion = 1;
+// A worker starts with its control socket listening here.
+inline constexpr int kControlDescriptor = 3;
+
+enum class Command : std::uint32_t {
+  status = 1,
+  // Replies with the transport's listener and state file.
+  share_transport = 2,
+  // Stage layer `value` for this connection's next serve, cut or restack, oldest first. They carry
+  // the data and map files; an open layer also its working state.
+  add_frozen = 3,
+  add_open = 4,
+  // Starts serving `value` bytes. Carries the listener and the state file.
+  serve = 5,
+  // Holds changes back until the cut, or for `value` milliseconds at most.
+  hold = 6,
+  cut = 7,
+  // Replies once all that was cut off is frozen.
+  await_seal = 8,
+  grow = 9,
+  // Exits, after a flush if `value` is 1. Refused while a client is connected, unless `force`.
+  stop = 10,
+  restack = 11,
+};
+
+enum class Transport : std::uint8_t { vhost_user = 1, nbd = 2 };
+
+// "vhost-user" or "nbd".
+std::string_view name_of(Transport transport);
+// Throws ErrorCode::invalid.
+Transport transport_named(std::string_view name);
+
+// Text that ends at the first NUL or with the array. What does not fit is cut.
+template <std::size_t Size>
+struct Text {
+  std::array<char, Size> bytes{};
+
+  Text() = default;
+  explicit Text(std::string_view text) { text.copy(bytes.data(), Size); }
+  std::string_view view() const {
+    const std::string_view all{bytes.data(), Size};
+    return all.substr(0, all.find('\0'));
+  }
+};
+
+struct Request {
+  std::uint32_t version = kProtocolVersion;
+  Command command{};
+  std::uint64_t value = 0;
+  Transport transport{};
+  bool unsafe_cache = false;
+  bool force = false;
+  Text<269> name;
+};
+
+struct Reply {
+  std::uint32_t version = kProtocolVersion;
+  bool failed = false;
+  ErrorCode code{};
+  Text<506> message;
+
+  // For status.
+  std::uint64_t pid = 0;
+  std::uint64_t live_layer = 0;
+  std::uint32_t clients = 0;
+  // For status and stop: the errno of a failed sync.
+  std::int32_t sync_failure = 0;
+  // For cut. `held` says that a hold was still in force.
+  std::uint64_t pause_ns = 0;
+  std::uint64_t held = 0;
+};
+
+static_assert(std::has_unique_object_representations_v<Request> &&
+              std::has_unique_object_representations_v<Reply>);
+
+// False if the peer has gone.
+template <typename Message>
+bool send(int socket, const Message& message, std::span<const int> fds = {});
+// Empty if the peer has gone.
+template <typename Message>
+std::optional<Message> receive(int socket, std::vector<os::Fd>& fds);
+
+}  // namespace lamella::worker

@@ -1,0 +1,251 @@
+#include "worker/worker.h"
+
+#include <spdlog/spdlog.h>
+
+#include <cstdlib>
+
+#include "os/posix_storage.h"
+#include "os/socket.h"
+#include "transport/nbd/server.h"
+#include "transport/vhost_user/server.h"
+
+namespace lamella::worker {
+namespace {
+
+// Enough to keep a device busy with cold reads beside a sync.
+constexpr std::size_t kMostThreads = 16;
+
+Reply failure(const std::exception& error) {
+  const auto* known = dynamic_cast<const Error*>(&error);
+  return {.failed = true,
+          .code = known != nullptr ? known->code() : ErrorCode::failed,
+          .message = decltype(Reply::message){error.what()}};
+}
+
+void expect(bool holds) {
+  if (!holds) fail(ErrorCode::invalid, "the worker got a command out of turn; this is a bug");
+}
+
+}  // namespace
+
+// The last request of a worker's life.
+struct Worker::FinalFlush final : block::Request {
+  FinalFlush(const block::Disk& flushed, Peer asker) : disk(flushed), requester(std::move(asker)) {
+    operation = block::Operation::flush;
+  }
+
+  void finish(block::IoStatus status) noexcept override {
+    if (requester) send(requester->socket.get(), Reply{.sync_failure = disk.sync_failure()});
+    // The kernel releases mappings and descriptors faster than their destructors would.
+    std::_Exit(status == block::IoStatus::ok ? EXIT_SUCCESS : EXIT_FAILURE);
+  }
+
+  const block::Disk& disk;
+  Peer requester;
+};
+
+Worker::Worker(os::EventLoop& loop, os::Fd control_listener)
+    : loop_(loop),
+      pool_(loop, kMostThreads),
+      control_listener_(std::move(control_listener)),
+      control_watch_(
+          loop.watch(control_listener_.get(), EPOLLIN, [this](std::uint32_t) { accept(); })) {}
+
+void Worker::accept() {
+  os::Fd socket = os::accept_from(control_listener_.get(), SOCK_NONBLOCK);
+  if (!socket) return;
+  // Others wait until whoever started us has set us up.
+  if (!server_) control_watch_.set_events(0);
+  const Peer& peer = peers_.emplace_back(std::make_shared<Connection>());
+  peer->socket = std::move(socket);
+  peer->watch =
+      loop_.watch(peer->socket.get(), EPOLLIN,
+                  [this, weak = std::weak_ptr{peer}](std::uint32_t) { on_readable(weak.lock()); });
+}
+
+void Worker::on_readable(const Peer& peer) {
+  try {
+    std::vector<os::Fd> fds;
+    if (const auto request = receive<Request>(peer->socket.get(), fds)) {
+      dispatch(peer, *request, std::move(fds));
+      return;
+    }
+  } catch (const std::exception& error) {
+    send(peer->socket.get(), failure(error));
+    return;
+  }
+  // The daemon that started us gave up or died before we had anything to serve.
+  if (!server_) std::_Exit(EXIT_SUCCESS);
+  peer->watch = {};
+  peers_.remove(peer);
+}
+
+void Worker::dispatch(const Peer& peer, const Request& request, std::vector<os::Fd> fds) {
+  if (request.version > kProtocolVersion) {
+    fail(ErrorCode::unsupported, "the worker of '{}' is too old for this daemon; end it with kill",
+         name_);
+  }
+  const Command command = request.command;
+  if (command == Command::add_frozen || command == Command::add_open) {
+    add_layer(peer, request, std::move(fds));
+    return;
+  }
+  // To the daemon, a worker that is not serving is as good as dead.
+  if (command != Command::serve && !server_) std::_Exit(EXIT_SUCCESS);
+  if (stopping_) fail(ErrorCode::busy, "'{}' is being detached; try again", name_);
+
+  const int socket = peer->socket.get();
+  switch (command) {
+    case Command::status:
+      send(socket, status());
+      return;
+    case Command::share_transport:
+      send(socket, status(), std::array{listener_.get(), state_file_.get()});
+      return;
+    case Command::cut:
+      cut(*peer);
+      return;
+    case Command::await_seal:
+      await_seal(peer);
+      return;
+    case Command::stop:
+      if (!request.force && server_->clients() > 0) {
+        fail(ErrorCode::busy, "a client is connected to '{}'", name_);
+      }
+      shut_down(peer, request.value != 0);
+      return;
+    case Command::serve:
+      serve(*peer, request, std::move(fds));
+      break;
+    case Command::hold:
+      hold(std::chrono::milliseconds{request.value});
+      break;
+    case Command::grow:
+      if (request.value <= disk_->size()) break;
+      disk_->grow(request.value);
+      server_->capacity_changed();
+      break;
+    case Command::restack:
+      disk_->restack(std::exchange(peer->staged_frozen, {}));
+      break;
+    default:
+      fail(ErrorCode::unsupported, "the worker of '{}' is too old for this; attach it again",
+           name_);
+  }
+  send(socket, Reply{});
+}
+
+// Opening a layer does I/O, so it happens beside the guest's requests and well before any cut.
+void Worker::add_layer(const Peer& peer, const Request& request, std::vector<os::Fd> fds) {
+  struct Job {
+    std::vector<os::Fd> fds;
+    std::shared_ptr<const block::FrozenLayer> frozen;
+    std::shared_ptr<block::LiveLayer> open;
+    Reply reply;
+  };
+  const bool open = request.command == Command::add_open;
+  expect(fds.size() == (open ? 3 : 2));
+  const auto job = std::make_shared<Job>(Job{std::move(fds)});
+
+  auto work = [job, open, id = request.value, size = disk_ ? disk_->size() : 0] {
+    try {
+      block::Layer files{id, os::make_posix_file(std::move(job->fds[0])),
+                         os::make_posix_file(std::move(job->fds[1]))};
+      if (open) {
+        auto layer = std::make_shared<block::LiveLayer>(
+            std::move(files), os::make_lasting_memory(std::move(job->fds[2])));
+        layer->make_room(size);
+        job->open = std::move(layer);
+      } else {
+        job->frozen = std::make_shared<const block::FrozenLayer>(std::move(files));
+      }
+    } catch (const std::exception& error) {
+      job->reply = failure(error);
+    }
+  };
+  auto done = [job, peer] {
+    if (job->open) peer->staged_open.push_back(std::move(job->open));
+    if (job->frozen) peer->staged_frozen.push_back(std::move(job->frozen));
+    send(peer->socket.get(), job->reply);
+  };
+  if (disk_) {
+    pool_.offload(std::move(work), std::move(done));
+  } else {
+    work();
+    done();
+  }
+}
+
+void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd> fds) {
+  expect(!disk_ && fds.size() == 2);
+  name_ = request.name.view();
+  listener_ = std::move(fds[0]);
+  state_file_ = std::move(fds[1]);
+  disk_.emplace(pool_, request.value,
+                block::Stack{std::make_shared<const block::FrozenLayers>(
+                                 std::exchange(peer.staged_frozen, {})),
+                             std::exchange(peer.staged_open, {})});
+  const transport::Endpoint endpoint{
+      loop_, *disk_, listener_.get(), state_file_.get(), name_, request.unsafe_cache};
+  server_ = request.transport == Transport::nbd ? transport::make_nbd_server(endpoint)
+                                                : transport::make_vhost_user_server(endpoint);
+  control_watch_.set_events(EPOLLIN);
+}
+
+void Worker::hold(std::chrono::milliseconds limit) {
+  hold_deadline_.emplace(loop_, limit, [this] {
+    if (!held_since_) return;
+    spdlog::warn("gave up waiting for the other disks of a snapshot");
+    held_since_.reset();
+    disk_->release();
+  });
+  held_since_ = Clock::now();
+  disk_->hold();
+}
+
+void Worker::cut(Connection& peer) {
+  expect(peer.staged_open.size() == 1 && !disk_->read_only());
+  auto next = std::move(std::exchange(peer.staged_open, {}).front());
+
+  const auto began = held_since_.value_or(Clock::now());
+  disk_->cut(std::move(next));
+  const std::chrono::nanoseconds pause = Clock::now() - began;
+  const Reply reply{.pause_ns = static_cast<std::uint64_t>(pause.count()),
+                    .held = held_since_ ? 1U : 0U};
+  held_since_.reset();
+  disk_->release();
+
+  send(peer.socket.get(), reply);
+  // Unasked, because a guest's flush waits for it even if the daemon has died.
+  disk_->seal([](block::IoStatus) {});
+}
+
+void Worker::await_seal(const Peer& peer) {
+  disk_->seal([this, peer](block::IoStatus status) {
+    Reply reply;
+    if (status != block::IoStatus::ok) {
+      reply =
+          failure(system_failure(disk_->sync_failure(), fmt::format("cannot sync '{}'", name_)));
+    }
+    send(peer->socket.get(), reply);
+  });
+}
+
+void Worker::shut_down(const Peer& requester, bool flush) {
+  if (!server_) std::_Exit(EXIT_SUCCESS);
+  if (std::exchange(stopping_, true)) return;
+  disk_->release();
+  server_->stop([this, requester, flush] {
+    static FinalFlush last{*disk_, requester};
+    flush ? disk_->submit(last) : last.finish(block::IoStatus::ok);
+  });
+}
+
+Reply Worker::status() {
+  return {.pid = static_cast<std::uint64_t>(::getpid()),
+          .live_layer = disk_->read_only() ? 0 : disk_->stack().open.back()->id,
+          .clients = static_cast<std::uint32_t>(server_->clients()),
+          .sync_failure = disk_->sync_failure()};
+}
+
+}  // namespace lamella::worker

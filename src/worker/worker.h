@@ -1,0 +1,65 @@
+#pragma once
+#include <chrono>
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "block/disk.h"
+#include "os/event_loop.h"
+#include "os/thread_pool.h"
+#include "transport/server.h"
+#include "worker/protocol.h"
+
+namespace lamella::worker {
+
+// Serves one disk on one transport, and obeys the control protocol. It opens no path: every file
+// arrives as a descriptor. It ends the process itself.
+class Worker {
+ public:
+  Worker(os::EventLoop& loop, os::Fd control_listener);
+
+  // Drops the clients, flushes, and exits.
+  void shut_down() { shut_down(nullptr, true); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Connection {
+    os::Fd socket;
+    os::EventLoop::Watch watch;
+    block::FrozenLayers staged_frozen;
+    std::vector<std::shared_ptr<block::LiveLayer>> staged_open;
+  };
+  using Peer = std::shared_ptr<Connection>;
+
+  struct FinalFlush;
+
+  void accept();
+  void on_readable(const Peer& peer);
+  void dispatch(const Peer& peer, const Request& request, std::vector<os::Fd> fds);
+  void add_layer(const Peer& peer, const Request& request, std::vector<os::Fd> fds);
+  void serve(Connection& peer, const Request& request, std::vector<os::Fd> fds);
+  void hold(std::chrono::milliseconds limit);
+  void cut(Connection& peer);
+  void await_seal(const Peer& peer);
+  void shut_down(const Peer& requester, bool flush);
+  Reply status();
+
+  os::EventLoop& loop_;
+  os::ThreadPool pool_;
+  os::Fd control_listener_;
+  os::EventLoop::Watch control_watch_;
+  std::list<Peer> peers_;
+
+  std::string name_;
+  os::Fd listener_;
+  os::Fd state_file_;
+  std::optional<block::Disk> disk_;
+  std::unique_ptr<transport::Server> server_;
+
+  std::optional<Clock::time_point> held_since_;
+  std::optional<os::EventLoop::Timer> hold_deadline_;
+  bool stopping_ = false;
+};
+
+}  // namespace lamella::worker

@@ -1,0 +1,131 @@
+"""Runs the lamella program on a root of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import nbd
+
+REPO = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("LAMELLA_BUILD", REPO / "build")).resolve()
+KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
+CRASH_MARKS = ("Sanitizer", "runtime error:", "internal error", "terminate called")
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not is_running(pid))
+
+
+def allocated(path):
+    """Bytes of host space under a path."""
+    files = [path] if path.is_file() else [one for one in path.rglob("*") if one.is_file()]
+    return sum(one.stat().st_blocks * 512 for one in files)
+
+
+def tool(*words, **options):
+    """Runs another program, which must succeed, and returns its output."""
+    env = {**os.environ, "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
+    done = subprocess.run(
+        [str(word) for word in words], capture_output=True, text=True, env=env, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@contextmanager
+def connected(socket):
+    handle = nbd.NBD()
+    handle.add_meta_context("base:allocation")
+    handle.connect_unix(str(socket))
+    try:
+        yield handle
+    finally:
+        if handle.aio_is_ready():
+            try:
+                handle.shutdown()
+            except nbd.Error:
+                pass  # The test has killed the server.
+
+
+class Lamella:
+    def __init__(self, work, root=None):
+        self.work = work
+        self.root = root or work / "root"
+
+    def command(self, *words):
+        return [str(BUILD / "lamella"), "--root", str(self.root), *map(str, words)]
+
+    def run(self, *words, **options):
+        """Returns the finished process, whatever its status."""
+        options = {"capture_output": True, "text": True, "timeout": 300, "cwd": self.work} | options
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        return subprocess.run(self.command(*words), **options)
+
+    def __call__(self, *words):
+        """Must succeed. Returns its JSON, or a list if it printed several lines."""
+        done = self.run("--json", *words)
+        assert done.returncode == 0, done.stderr
+        lines = [json.loads(line) for line in done.stdout.splitlines()]
+        return lines[0] if len(lines) == 1 else lines
+
+    def refuses(self, *words, **options):
+        """Must fail with one line that gives a cause and a next step. Returns the line."""
+        done = self.run(*words, **options)
+        assert done.returncode in (1, 2), done.stdout + done.stderr
+        assert done.stdout == ""
+        assert done.stderr.count("\n") == 1 and "; " in done.stderr, done.stderr
+        return done.stderr
+
+    def names(self):
+        return [one["name"] for one in self("ls")]
+
+    def layer_files(self):
+        return sorted(path.name for path in (self.root / "layers").iterdir())
+
+    def attach_nbd(self, ref):
+        socket = self.work / f"{ref}.sock"
+        self("attach", ref, "--nbd", socket)
+        return socket
+
+    @contextmanager
+    def opened(self, ref):
+        """An NBD handle on a ref that is attached for just that long."""
+        socket = self.attach_nbd(ref)
+        with connected(socket) as handle:
+            yield handle
+        self("detach", ref)
+
+    def write(self, disk, data, offset=0):
+        with self.opened(disk) as handle:
+            handle.pwrite(data, offset)
+
+    def read(self, ref, length, offset=0):
+        with self.opened(ref) as handle:
+            return bytes(handle.pread(length, offset))
+
+    def close(self):
+        self.run("shutdown", "--force")
+        log = self.root / "daemon.log"
+        text = log.read_text(errors="replace") if log.is_file() else ""
+        assert not any(mark in text for mark in CRASH_MARKS), text
