@@ -86,9 +86,16 @@ def _proc_number(file: str, key: str) -> int:
     raise UnavailableError(f"needs {key} in /proc/{file}")
 
 
-def bytes_written_by(pid: int) -> int:
-    """Counted as page cache turns dirty, in whole folios: what a flush then sends to the device."""
-    return _proc_number(f"{pid}/io", "write_bytes")
+def bytes_written_under(directory: Path) -> int:
+    """By anyone, to the block device that holds the directory.
+
+    A process's own write_bytes would not do: it counts a whole folio for each dirty block in it.
+    """
+    device = directory.stat().st_dev
+    counters = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+    if not counters.exists():
+        raise UnavailableError("needs a block device's counters; put --scratch on ext4 or XFS")
+    return int(counters.read_text().split()[6]) * 512
 
 
 def bytes_fetched_by(pid: int) -> int:

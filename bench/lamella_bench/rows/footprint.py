@@ -1,5 +1,6 @@
 """What serving a disk costs the host: bytes to the device, CPU and memory."""
 
+import os
 import time
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -10,7 +11,7 @@ from ..settings import BLOCK, MIB, TIB
 from ..subjects.disk import Disk
 from ..subjects.lamella import LamellaDisk, lamella_disk
 from ..subjects.qemu import EVERY_CONFIG, qemu_disk
-from ..system import UnavailableError, bytes_written_by, cpu_nanoseconds, private_bytes, run
+from ..system import BenchError, bytes_written_under, cpu_nanoseconds, private_bytes, run
 from ..workspace import Workspace
 from .row import LAMELLA, QEMU, REQUEST_PATH, Measured, Row, best_config, interleave
 
@@ -21,14 +22,15 @@ HUGE_DISK = 8 * TIB
 
 def _device_mebibytes(opened: AbstractContextManager[Disk]) -> float:
     with opened as disk:
-        pid, settings = disk.pid, disk.space.settings
+        settings = disk.space.settings
         count = settings.scattered_writes
         disk.run(fill(settings.span, flush=True))
-        before = bytes_written_by(pid)
+        os.sync()
+        before = bytes_written_under(disk.directory)
         disk.run(Load("write", "shuffled", span=settings.span, requests=count, flush_every=16))
-        written = bytes_written_by(pid) - before
+        written = bytes_written_under(disk.directory) - before
     if written < count * BLOCK:
-        raise UnavailableError("writes are not counted; put --scratch on a block device")
+        raise BenchError(f"only {written} bytes reached the device for {count} flushed blocks")
     return written / MIB
 
 
