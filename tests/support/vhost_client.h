@@ -28,7 +28,7 @@ namespace lamella::test {
 
 namespace vhost {
 
-enum class Id : std::uint32_t {  // NOLINT(performance-enum-size): as on the wire.
+enum class Id : std::uint32_t {
   get_features = 1,
   set_features = 2,
   set_owner = 3,
@@ -198,7 +198,10 @@ class VhostClient {
   // Negotiates, and starts every queue at its used index.
   void start();
   // Closes the connection and opens another. Memory, rings and the in-flight region stay.
-  void reconnect() { connection_ = VhostConnection{socket_}; }
+  void reconnect() {
+    connection_.close();
+    connection_ = VhostConnection{socket_};
+  }
 
   VhostConnection& connection() { return connection_; }
   VhostMemory& memory() { return memory_; }

@@ -13,9 +13,10 @@ namespace lamella::transport::vhost_user {
 namespace {
 
 // A batch ends at either limit. It is then published, so that the driver refills the ring while we
-// work on the next, and the other queues have their turn.
-constexpr unsigned kBatchRequests = 16;
-constexpr std::uint64_t kBatchBytes = std::uint64_t{256} << 10;
+// work on the next, and the other queues have their turn. Smaller batches cost more than they
+// gain, since waking the driver takes as long as several cached requests.
+constexpr unsigned kBatchRequests = 32;
+constexpr std::uint64_t kBatchBytes = std::uint64_t{2} << 20;
 
 // A write to a file could wait whatever its flags say, and so could one to a full, blocking
 // eventfd.

@@ -30,6 +30,7 @@ class Queue {
   std::uint16_t stop();
   // Follows a change of settings, features or memory. Returns whether the queue now runs.
   bool refresh();
+  bool runs() const noexcept { return ring_.has_value(); }
 
   // The rest is only for a queue that runs.
 

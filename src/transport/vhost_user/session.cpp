@@ -11,15 +11,6 @@ namespace {
 // A front end that never stops talking must not keep the loop from its other work.
 constexpr unsigned kMessagesPerTurn = 32;
 
-bool needs_drained_queues(MessageId id) {
-  using enum MessageId;
-  constexpr std::array kDisruptive{set_features,   reset_owner,      set_mem_table,
-                                   add_mem_reg,    rem_mem_reg,      set_vring_num,
-                                   set_vring_addr, set_vring_base,   get_vring_base,
-                                   set_vring_kick, set_vring_enable, set_inflight_fd};
-  return std::ranges::find(kDisruptive, id) != kDisruptive.end();
-}
-
 }  // namespace
 
 Session::Session(const Endpoint& endpoint, ClientLog& log, SessionState& state, os::Fd socket)
@@ -100,7 +91,7 @@ void Session::serve_messages() {
       const Channel::Input input = channel_.receive();
       if (input == Channel::Input::closed) close();
       if (input != Channel::Input::message) return;
-      if (needs_drained_queues(channel_.message().id()) && !drained()) {
+      if (disturbs_requests(channel_.message()) && !drained()) {
         phase_ = Phase::holding_message;
         watch_.set_events(EPOLLRDHUP);
         return;
@@ -110,6 +101,30 @@ void Session::serve_messages() {
     }
   } catch (const std::exception& error) {
     drop(error.what());
+  }
+}
+
+bool Session::disturbs_requests(const Message& message) const {
+  const auto runs = [this](std::size_t index) {
+    return index < kMostQueues && queues_[index] && queues_[index]->runs();
+  };
+  switch (message.id()) {
+    case MessageId::set_features:
+    case MessageId::reset_owner:
+    case MessageId::set_mem_table:
+    case MessageId::add_mem_reg:
+    case MessageId::rem_mem_reg:
+    case MessageId::set_inflight_fd:
+      return true;
+    // Setting up one more ring must not wait for those that have started.
+    case MessageId::set_vring_num:
+    case MessageId::set_vring_addr:
+    case MessageId::set_vring_base:
+    case MessageId::get_vring_base:
+    case MessageId::set_vring_enable:
+      return runs(message.read<RingValue>().index);
+    default:
+      return false;
   }
 }
 

@@ -43,6 +43,7 @@ class Session {
   bool drained() const;
   void on_socket_event();
   void serve_messages();
+  bool disturbs_requests(const Message& message) const;
   void serve(Message& message);
   void refresh_queues();
 

@@ -9,7 +9,7 @@ namespace lamella::transport::vhost_user {
 
 static_assert(std::endian::native == std::endian::little);
 
-enum class MessageId : std::uint32_t {  // NOLINT(performance-enum-size): as on the wire.
+enum class MessageId : std::uint32_t {
   get_features = 1,
   set_features = 2,
   set_owner = 3,

@@ -1,0 +1,3 @@
+lamella_test(vhost_user
+  SOURCES bad_input_test.cpp front_ends_test.cpp lifecycle_test.cpp requests_test.cpp rig.cpp
+  LINK lamella_vhost_user lamella_vhost_client spdlog::spdlog)
