@@ -29,6 +29,7 @@ namespace lamella::test {
 namespace vhost {
 
 enum class Id : std::uint32_t {
+  none = 0,
   get_features = 1,
   set_features = 2,
   set_owner = 3,

@@ -8,7 +8,8 @@ namespace lamella::transport::vhost_user {
 
 void ClientLog::dropped(std::string_view reason) noexcept {
   constexpr std::uint64_t kAlwaysLogged = 16;
-  if (++drops_ > kAlwaysLogged && !std::has_single_bit(drops_)) return;
+  ++drops_;
+  if (drops_ > kAlwaysLogged && !std::has_single_bit(drops_)) return;
   spdlog::warn("{}: dropped a vhost-user client ({} so far): {}", disk_, drops_, reason);
 }
 
