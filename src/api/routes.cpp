@@ -197,9 +197,9 @@ constexpr std::array kRoutes{
 
 // '@' is the one character of a ref that a client may have escaped.
 std::string unescaped(std::string_view spelled) {
-  std::string ref{spelled};
-  if (const auto at = ref.find("%40"); at != std::string::npos) ref.replace(at, 3, "@");
-  return ref;
+  const auto at = spelled.find("%40");
+  if (at == std::string_view::npos) return std::string{spelled};
+  return fmt::format("{}@{}", spelled.substr(0, at), spelled.substr(at + 3));
 }
 
 }  // namespace

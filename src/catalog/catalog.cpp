@@ -194,7 +194,8 @@ std::optional<Snapshot> Transaction::find_snapshot(const std::string& name) {
 
 Snapshot Transaction::add_snapshot(std::optional<SnapshotId> parent, std::uint64_t size_bytes,
                                    std::optional<FrozenLayer> layer) {
-  std::optional<LayerId> top = parent ? snapshot(*parent).top_layer : std::nullopt;
+  std::optional<LayerId> top;
+  if (parent) top = snapshot(*parent).top_layer;
   if (layer) {
     database_.run(
         "INSERT INTO layers VALUES (?1, ?2, ?3) "

@@ -1,0 +1,304 @@
+#include "block/disk.h"
+
+#include <gtest/gtest.h>
+
+#include "sim_machine.h"
+
+namespace lamella::test {
+namespace {
+
+using block::IoStatus;
+using block::kBlockBytes;
+using block::Operation;
+using Bytes = std::vector<std::byte>;
+
+constexpr std::uint64_t kDiskBytes = std::uint64_t{1} << 40;
+
+Bytes filled(int value, std::size_t size = kBlockBytes) {
+  Bytes bytes(size, static_cast<std::byte>(value));
+  return bytes;
+}
+
+struct Request final : block::Request {
+  Request(Operation what, std::uint64_t at, std::uint64_t size, int fill = 0) {
+    operation = what;
+    offset = at;
+    length = size;
+    if (what != Operation::read && what != Operation::write) return;
+    bytes = filled(fill, size);
+    part = {bytes.data(), size};
+    buffers = {&part, 1};
+  }
+  void finish(IoStatus result) noexcept override { status = result; }
+
+  Bytes bytes;
+  iovec part{};
+  std::optional<IoStatus> status;
+};
+
+class Disk : public testing::Test {
+ protected:
+  Disk() {
+    machine.most_memory_bytes = 8 << 20;
+    machine.before_call = [this](OsCall call, const std::string&) {
+      ++calls[call];
+      return failures[call];
+    };
+    machine.create_layer(live);
+    reopen();
+  }
+  ~Disk() override { scheduler.drain(random); }
+
+  void reopen() {
+    disk.reset();
+    disk.emplace(scheduler, kDiskBytes, machine.open_stack(frozen, {live}));
+  }
+  std::optional<IoStatus> run(Request& request) {
+    disk->submit(request);
+    scheduler.drain(random);
+    return request.status;
+  }
+  std::optional<IoStatus> run(Operation operation, std::uint64_t at = 0, std::uint64_t size = 0,
+                              int fill = 0) {
+    Request request{operation, at, size, fill};
+    return run(request);
+  }
+  void write(std::uint64_t at, int fill, std::uint64_t size = kBlockBytes) {
+    ASSERT_EQ(run(Operation::write, at, size, fill), IoStatus::ok);
+  }
+  void flush() { ASSERT_EQ(run(Operation::flush), IoStatus::ok); }
+  Bytes read(std::uint64_t at, std::uint64_t size = kBlockBytes) {
+    Request request{Operation::read, at, size, 0xee};
+    EXPECT_EQ(run(request), IoStatus::ok);
+    return request.bytes;
+  }
+  std::shared_ptr<block::LiveLayer> next_layer() {
+    frozen.push_back(live);
+    machine.create_layer(++live);
+    auto layer = machine.open_live(live);
+    layer->make_room(kDiskBytes);
+    return layer;
+  }
+  void snapshot() {
+    disk->cut(next_layer());
+    disk->seal([](IoStatus status) { EXPECT_EQ(status, IoStatus::ok); });
+    scheduler.drain(random);
+  }
+
+  Random random{1};
+  SimMachine machine;
+  SimScheduler scheduler;
+  std::map<OsCall, unsigned> calls;
+  std::map<OsCall, int> failures;
+  std::vector<std::uint64_t> frozen;
+  std::uint64_t live = 1;
+  std::optional<block::Disk> disk;
+};
+
+TEST_F(Disk, RefusesWhatLiesOutsideIt) {
+  EXPECT_EQ(run(Operation::read, kDiskBytes - 511, 512), IoStatus::out_of_range);
+  EXPECT_EQ(run(Operation::write, ~std::uint64_t{0} - 100, 512, 1), IoStatus::out_of_range);
+  EXPECT_EQ(run(Operation::zero, 512, ~std::uint64_t{0}), IoStatus::out_of_range);
+  EXPECT_EQ(run(Operation::write, kDiskBytes - 512, 512, 1), IoStatus::ok);
+  EXPECT_EQ(run(Operation::write, 513, 0), IoStatus::ok);
+}
+
+TEST_F(Disk, WithoutALiveLayerIsReadOnly) {
+  write(0, 1);
+  snapshot();
+  disk.emplace(scheduler, kDiskBytes, machine.open_stack(frozen, {}));
+  EXPECT_EQ(run(Operation::write, 0, 512, 2), IoStatus::read_only);
+  EXPECT_EQ(run(Operation::zero, 0, 512), IoStatus::read_only);
+  EXPECT_EQ(run(Operation::flush), IoStatus::ok);
+  EXPECT_EQ(read(0), filled(1));
+}
+
+TEST_F(Disk, CutsWithoutAnyCallToTheSystem) {
+  write(0, 1);
+  auto next = next_layer();
+  calls.clear();
+  disk->cut(std::move(next));
+  disk->seal([](IoStatus) {});
+  EXPECT_TRUE(calls.empty());
+}
+
+TEST_F(Disk, ServesReadsAndWritesWhileALayerIsSealed) {
+  write(0, 1);
+  disk->cut(next_layer());
+  disk->seal([](IoStatus) {});
+  Request partial{Operation::write, 512, 512, 2};
+  Request first_sector{Operation::read, 0, 512};
+  Request flush{Operation::flush, 0, 0};
+  for (Request* request : {&flush, &partial, &first_sector}) disk->submit(*request);
+  EXPECT_EQ(partial.status, IoStatus::ok);
+  EXPECT_EQ(first_sector.bytes, filled(1, 512));
+  EXPECT_EQ(flush.status, std::nullopt);
+  scheduler.drain(random);
+  EXPECT_EQ(flush.status, IoStatus::ok);
+}
+
+TEST_F(Disk, SyncsOnceForAnOverwriteAndTwiceForNewBlocks) {
+  flush();
+  const auto syncs_after = [&](const auto& work) {
+    work();
+    calls.clear();
+    flush();
+    return calls[OsCall::sync];
+  };
+  EXPECT_EQ(syncs_after([&] { write(0, 1); }), 2U);
+  EXPECT_EQ(syncs_after([&] { write(0, 2); }), 1U);
+  EXPECT_EQ(syncs_after([] {}), 0U);
+}
+
+TEST_F(Disk, ConcurrentFlushesShareTheirSyncs) {
+  write(0, 1);
+  flush();
+  calls.clear();
+  std::deque<Request> requests;
+  for (int i = 0; i < 20; ++i) {
+    disk->submit(requests.emplace_back(Operation::write, 0, kBlockBytes, 2));
+    disk->submit(requests.emplace_back(Operation::flush, 0, 0));
+  }
+  scheduler.drain(random);
+  for (const Request& request : requests) EXPECT_EQ(request.status, IoStatus::ok);
+  EXPECT_EQ(calls[OsCall::sync], 2U);
+}
+
+TEST_F(Disk, ReadsNothingForAWholeBlockWriteOrForZeros) {
+  write(0, 1);
+  snapshot();
+  calls.clear();
+  write(0, 2);
+  EXPECT_EQ(read(kDiskBytes / 2), filled(0));
+  EXPECT_EQ(calls[OsCall::read] + calls[OsCall::load], 0U);
+}
+
+TEST_F(Disk, ReadsOnceAtAnyDepth) {
+  constexpr int kDepth = 300;  // More owners than eight bits tell apart.
+  for (int i = 1; i <= kDepth; ++i) {
+    write(block::start_of(i), i % 255 + 1);
+    snapshot();
+  }
+  reopen();
+  read(0);
+  for (int i = 1; i <= kDepth; ++i) {
+    calls.clear();
+    ASSERT_EQ(read(block::start_of(i)), filled(i % 255 + 1));
+    ASSERT_EQ(calls[OsCall::read] + calls[OsCall::load], 1U);
+  }
+}
+
+TEST_F(Disk, ReadsRightWithMoreRegionsAndWindowsThanItCaches) {
+  constexpr std::uint64_t kPlaces = 5000;
+  constexpr std::uint64_t kStride = (std::uint64_t{16} << 20) + kBlockBytes;
+  for (std::uint64_t i = 0; i < kPlaces; ++i) write(i * kStride, static_cast<int>(i % 255) + 1, 8);
+  snapshot();
+  for (int round = 0; round < 2; ++round) {
+    for (std::uint64_t i = 0; i < kPlaces; ++i) {
+      ASSERT_EQ(read(i * kStride, 8), filled(static_cast<int>(i % 255) + 1, 8));
+    }
+  }
+}
+
+TEST_F(Disk, FreesSpaceForZerosHoweverTheyCome) {
+  write(0, 1, 4 * kBlockBytes);
+  write(0, 0);
+  EXPECT_EQ(run(Operation::zero, kBlockBytes, 2 * kBlockBytes), IoStatus::ok);
+  EXPECT_EQ(machine.allocated_bytes("1.data"), kBlockBytes);
+  EXPECT_EQ(run(Operation::zero, 0, kDiskBytes), IoStatus::ok);
+  snapshot();
+  EXPECT_EQ(machine.allocated_bytes("1.data"), 0U);
+  EXPECT_TRUE(disk->stack().frozen->empty());  // There was nothing to hide.
+}
+
+TEST_F(Disk, SurveysThroughItsLayers) {
+  write(0, 1, 3 * kBlockBytes);
+  snapshot();
+  write(kBlockBytes, 0);
+  write(kDiskBytes - 1, 2, 1);
+  Request survey{Operation::survey, 100, kDiskBytes - 100};
+  ASSERT_EQ(run(survey), IoStatus::ok);
+  std::vector<std::pair<std::uint64_t, bool>> found;
+  for (const auto& [bytes, has_data] : survey.allocations) found.emplace_back(bytes, has_data);
+  EXPECT_EQ(found, (decltype(found){{kBlockBytes - 100, true},
+                                    {kBlockBytes, false},
+                                    {kBlockBytes, true},
+                                    {kDiskBytes - 4 * kBlockBytes, false},
+                                    {kBlockBytes, true}}));
+}
+
+TEST_F(Disk, StoresThroughAMappingOnlyBetweenFlushesAndUntilTheHintExpires) {
+  const auto is_mapped_after_rewrites = [&](int rewrites) {
+    for (int i = 0; i < rewrites; ++i) write(0, 1);
+    calls.clear();
+    write(0, 2);
+    return calls[OsCall::store] == 1 && calls[OsCall::write] == 0;
+  };
+  EXPECT_FALSE(is_mapped_after_rewrites(10));
+  EXPECT_TRUE(is_mapped_after_rewrites(512));
+  flush();
+  EXPECT_FALSE(is_mapped_after_rewrites(10));
+  EXPECT_TRUE(is_mapped_after_rewrites(512));
+  scheduler.now += std::chrono::seconds{11};
+  EXPECT_FALSE(is_mapped_after_rewrites(0));
+}
+
+TEST_F(Disk, AFailedTransferFailsAlone) {
+  write(0, 1);
+  failures = {{OsCall::write, ENOSPC}, {OsCall::read, EIO}};
+  EXPECT_EQ(run(Operation::write, kBlockBytes, kBlockBytes, 2), IoStatus::no_space);
+  EXPECT_EQ(run(Operation::read, 0, kBlockBytes), IoStatus::io_error);
+  failures.clear();
+  EXPECT_EQ(read(kBlockBytes), filled(0));
+  write(kBlockBytes, 3);
+  flush();
+}
+
+TEST_F(Disk, APartialWriteFailsIfTheRestCannotBeRead) {
+  write(0, 1);
+  snapshot();
+  failures = {{OsCall::read, EIO}};
+  EXPECT_EQ(run(Operation::write, 0, 512, 2), IoStatus::io_error);
+  failures.clear();
+  EXPECT_EQ(read(0), filled(1));
+}
+
+TEST_F(Disk, AfterAFailedSyncRefusesChangesAndReopensAtTheLastFlush) {
+  write(0, 1);
+  flush();
+  write(kBlockBytes, 2);
+  failures = {{OsCall::sync, EIO}};
+  EXPECT_EQ(run(Operation::flush), IoStatus::io_error);
+  failures.clear();
+  EXPECT_EQ(run(Operation::flush), IoStatus::io_error);
+  EXPECT_EQ(run(Operation::write, 0, 512, 3), IoStatus::io_error);
+  EXPECT_EQ(read(0), filled(1));
+
+  reopen();
+  EXPECT_EQ(read(0), filled(1));
+  EXPECT_EQ(read(kBlockBytes), filled(0));
+  write(0, 4);
+}
+
+TEST_F(Disk, AFailedSealIsReportedAndLosesNoRead) {
+  write(0, 1);
+  disk->cut(next_layer());
+  failures = {{OsCall::sync, EIO}};
+  std::optional<IoStatus> sealed;
+  disk->seal([&](IoStatus status) { sealed = status; });
+  EXPECT_EQ(run(Operation::flush), IoStatus::io_error);
+  EXPECT_EQ(sealed, IoStatus::io_error);
+  EXPECT_EQ(read(0), filled(1));
+}
+
+TEST_F(Disk, HoldsChangesButNotReads) {
+  disk->hold();
+  Request held{Operation::write, 0, kBlockBytes, 1};
+  EXPECT_EQ(run(held), std::nullopt);
+  EXPECT_EQ(read(0), filled(0));
+  disk->release();
+  EXPECT_EQ(held.status, IoStatus::ok);
+}
+
+}  // namespace
+}  // namespace lamella::test

@@ -1,0 +1,45 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "simulation.h"
+
+namespace lamella::test {
+namespace {
+
+std::uint64_t setting(const char* name, std::uint64_t otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoull(text) : otherwise;
+}
+
+TEST(PowerCut, AgreesWithTheModelAndKeepsThePromises) {
+  const std::uint64_t first = setting("LAMELLA_SEED", 1);
+  SimOutcome total;
+  for (auto seed = first; seed < first + setting("LAMELLA_SEEDS", 24); ++seed) {
+    const SimOutcome outcome = simulate({.seed = seed, .steps = 500});
+    ASSERT_EQ(outcome.complaint, std::nullopt);
+    for (const auto count : SimOutcome::kCounts) total.*count += outcome.*count;
+  }
+  std::printf("%u power cuts, %u of them with requests in flight; %u snapshots; %u restarts\n",
+              total.power_cuts, total.power_cuts_in_flight, total.snapshots, total.restarts);
+  if (setting("LAMELLA_SEEDS", 24) < 24) return;  // A replay need not cover everything.
+  for (const auto count : SimOutcome::kCounts) EXPECT_GT(total.*count, 0U);
+}
+
+// Each place in the engine that calls sync is told by its return address, and made to do nothing.
+TEST(PowerCut, NoticesAnyOneSyncMissing) {
+  const auto sites = simulate({.seed = 1, .steps = 1000}).sync_sites;
+  // Two to create a layer, two to append a record, and four to write a table.
+  ASSERT_GE(sites.size(), 8U);
+  for (const void* site : sites) {
+    std::optional<std::string> complaint;
+    for (std::uint64_t seed = 1; !complaint && seed <= 300; ++seed) {
+      complaint = simulate({.seed = seed, .removed_sync = site}).complaint;
+    }
+    EXPECT_TRUE(complaint) << "nothing broke without the sync before " << site;
+    std::printf("without one sync: %s\n", complaint.value_or("").c_str());
+  }
+}
+
+}  // namespace
+}  // namespace lamella::test
