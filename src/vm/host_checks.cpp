@@ -14,7 +14,6 @@
 #include "vm/initramfs.h"
 #include "vm/kernel_package.h"
 #include "vm/qemu.h"
-#include "vm/tool.h"
 
 // Each check returns what it found, or throws "the cause; the next step".
 
@@ -99,8 +98,7 @@ std::string check_kernel() {
 
 bool kvm_boots(const Kernel& kernel) {
   if (const auto remembered = remembered_kvm_trial(kernel)) return *remembered;
-  const std::string init = os::read_file(os::companion_program("lamella-init"));
-  return try_kvm(find_qemu(), kernel, memory_file(make_initramfs(init, kernel)).get());
+  return try_kvm(find_qemu(), kernel, initramfs_file(kernel).get());
 }
 
 std::string check_kvm() {

@@ -6,7 +6,9 @@
 #include <map>
 #include <vector>
 
+#include "os/process.h"
 #include "vm/protocol.h"
+#include "vm/tool.h"
 
 namespace lamella::vm {
 namespace {
@@ -74,6 +76,10 @@ std::string make_initramfs(std::string_view init, const Kernel& kernel) {
     archive.add(path_of(module), S_IFREG | 0644, content);
   }
   return archive.finish();
+}
+
+os::Fd initramfs_file(const Kernel& kernel) {
+  return memory_file(make_initramfs(os::read_file(os::companion_program("lamella-init")), kernel));
 }
 
 }  // namespace lamella::vm

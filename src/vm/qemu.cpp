@@ -28,7 +28,7 @@ std::string escape_commas(std::string_view text) {
 }
 
 // Under TCG the guest reads the host's cycle counter. Its own calibration of that fails on a busy
-// host, and the boot then hangs, so we tell it the rate.
+// host, and the boot then hangs, so we tell it the rate and to trust it.
 std::string cycle_rate_option() {
 #ifdef __x86_64__
   using Clock = std::chrono::steady_clock;
@@ -46,7 +46,7 @@ std::string cycle_rate_option() {
   std::this_thread::sleep_for(std::chrono::milliseconds{10});
   const Sample second = sample();
   const std::chrono::duration<double, std::milli> elapsed = second.time - first.time;
-  return fmt::format(" tsc_early_khz={:.0f}",
+  return fmt::format(" tsc=reliable tsc_early_khz={:.0f}",
                      static_cast<double>(second.cycles - first.cycles) / elapsed.count());
 #else
   return {};

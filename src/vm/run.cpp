@@ -4,11 +4,11 @@
 #include <map>
 
 #include "os/error.h"
-#include "os/process.h"
 #include "os/size_text.h"
 #include "vm/accelerator.h"
 #include "vm/initramfs.h"
-#include "vm/tool.h"
+#include "vm/qemu.h"
+#include "vm/session.h"
 
 namespace lamella::vm {
 namespace {
@@ -17,17 +17,6 @@ namespace {
 constexpr std::uint64_t kLeastMemory = std::uint64_t{128} << 20U;
 // The disk has one queue for each.
 constexpr unsigned kMostCpus = 64;
-
-void check_limits(const RunOptions& options) {
-  if (options.memory_bytes < kLeastMemory) {
-    fail(ErrorCode::invalid, "{} of memory is too little to boot; give --memory {} or more",
-         format_size(options.memory_bytes), format_size(kLeastMemory));
-  }
-  if (options.cpus < 1 || options.cpus > kMostCpus) {
-    fail(ErrorCode::invalid, "a guest cannot have {} CPUs; give --cpus 1 to {}", options.cpus,
-         kMostCpus);
-  }
-}
 
 GuestCommand command_for(const RunOptions& options) {
   GuestCommand command{.arguments = options.command, .network = options.network};
@@ -60,25 +49,32 @@ std::vector<std::string> guest_environment(const std::vector<std::string>& varia
   return environment;
 }
 
-Runner::Runner(const RunOptions& options, const Notice& notice) : command_(command_for(options)) {
-  check_limits(options);
-  qemu_ = find_qemu();
-  const std::string init = os::read_file(os::companion_program("lamella-init"));
-  const Kernel kernel = options.kernel.empty() ? default_kernel(notice) : kernel_at(options.kernel);
-  initramfs_ = memory_file(make_initramfs(init, kernel));
-  spec_ = {.kernel = kernel.image,
-           .initramfs = initramfs_.get(),
-           .memory_bytes = options.memory_bytes,
-           .cpus = options.cpus,
-           .network = options.network,
-           .accelerator = choose_accelerator(qemu_, kernel, initramfs_.get(), notice)};
+void check_options(const RunOptions& options) {
+  if (options.memory_bytes < kLeastMemory) {
+    fail(ErrorCode::invalid, "{} of memory is too little to boot; give --memory {} or more",
+         format_size(options.memory_bytes), format_size(kLeastMemory));
+  }
+  if (options.cpus < 1 || options.cpus > kMostCpus) {
+    fail(ErrorCode::invalid, "a guest cannot have {} CPUs; give --cpus 1 to {}", options.cpus,
+         kMostCpus);
+  }
+  guest_environment(options.variables);
 }
 
-int Runner::run(const os::Path& disk_socket) const {
-  MachineSpec spec = spec_;
-  spec.disk_socket = std::filesystem::absolute(disk_socket);
-  Machine machine = start_qemu(qemu_, spec);
-  return run_session(machine, command_, spec.disk_socket);
+int run_guest(const RunOptions& options, const os::Path& disk_socket, const Notice& notice) {
+  check_options(options);
+  const Qemu qemu = find_qemu();
+  const Kernel kernel = options.kernel ? kernel_at(*options.kernel) : default_kernel(notice);
+  const os::Fd initramfs = initramfs_file(kernel);
+  const MachineSpec spec{.kernel = kernel.image,
+                         .initramfs = initramfs.get(),
+                         .disk_socket = std::filesystem::absolute(disk_socket),
+                         .memory_bytes = options.memory_bytes,
+                         .cpus = options.cpus,
+                         .network = options.network,
+                         .accelerator = choose_accelerator(qemu, kernel, initramfs.get(), notice)};
+  Machine machine = start_qemu(qemu, spec);
+  return run_session(machine, command_for(options), spec.disk_socket);
 }
 
 }  // namespace lamella::vm

@@ -37,9 +37,8 @@ class Session {
         error_(channel_, Stream::error, os::duplicate(command.error)) {}
 
   int run() {
-    while (!abandoned_ &&
-           (stage_ != Stage::draining || !output_.finished() || !error_.finished())) {
-      if (channel_.closed()) fail_with_explanation();
+    while (!abandoned_ && (!heard_everything() || has_backlog())) {
+      if (channel_.closed() && !heard_everything()) fail_with_explanation();
       wait_and_pump();
       while (const auto frame = channel_.receive()) handle(*frame);
       if (Clock::now() >= next_tick_) tick();
@@ -54,6 +53,12 @@ class Session {
   }
 
  private:
+  bool heard_everything() const {
+    return stage_ == Stage::draining && output_.ended() && error_.ended();
+  }
+
+  bool has_backlog() const { return output_.has_backlog() || error_.has_backlog(); }
+
   void wait_and_pump() {
     std::array events{input_ ? input_->wanted() : pollfd{.fd = -1},
                       output_.wanted(),
@@ -158,8 +163,7 @@ class Session {
     }
 
     // A large sync or a slow reader may take any time, unless the user asks us to stop.
-    const bool reader_is_slow =
-        stage_ == Stage::draining && (output_.has_backlog() || error_.has_backlog());
+    const bool reader_is_slow = stage_ == Stage::draining && has_backlog();
     if (!signalled_ && (stage_ == Stage::unmounting || reader_is_slow)) return;
     if (++silent_ticks_ <= (signalled_ ? kSilentTicksAfterSignal : kSilentTicks)) return;
     if (!reader_is_slow) fail_with_explanation();

@@ -113,7 +113,7 @@ void StreamReceiver::handle(const Frame& frame) {
 }
 
 void StreamReceiver::close_if_finished() {
-  if (finished()) destination_ = {};
+  if (ended_ && !has_backlog()) destination_ = {};
 }
 
 }  // namespace lamella::vm

@@ -47,7 +47,7 @@ class StreamReceiver {
   void handle(const Frame& frame);
 
   bool has_backlog() const { return written_ < backlog_.size(); }
-  bool finished() const { return ended_ && !has_backlog(); }
+  bool ended() const { return ended_; }
   // The errno that stopped the writing, or 0.
   int write_error() const { return write_error_; }
 

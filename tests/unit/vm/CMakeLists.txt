@@ -1,0 +1,1 @@
+lamella_test(vm SOURCES boot_test.cpp session_test.cpp LINK lamella_vm)
