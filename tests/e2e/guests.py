@@ -1,0 +1,81 @@
+"""Root file systems to boot, and a handle on a guest that is running."""
+
+import os
+import shutil
+import subprocess
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+from driver import BUILD, REPO, tool
+
+PATIENCE = 240
+
+
+def debian_tree():
+    tree = BUILD / "debian-tree"
+    tool(REPO / "scripts" / "debian-tree.sh", tree)
+    return tree
+
+
+def busybox_tree(path):
+    """One static program and its links: no /proc, /dev or /etc."""
+    (path / "bin").mkdir(parents=True)
+    shutil.copy(shutil.which("busybox"), path / "bin")
+    for applet in set(tool("busybox", "--list").split()) - {"busybox"}:
+        (path / "bin" / applet).symlink_to("busybox")
+    return path
+
+
+def kernel_cache():
+    return Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "lamella"
+
+
+def run_words(ref, script, *flags):
+    """Guests have no network unless a test is about it."""
+    return ["run", ref, "--net", "none", *flags, "--", "sh", "-ec", script]
+
+
+def check_file_system(lamella, ref):
+    """Returns an export of the ref, which must be cleanly unmounted and sound."""
+    image = lamella.work / "export.img"
+    lamella("export", ref, image)
+    tool("e2fsck", "-fn", image)
+    assert "needs_recovery" not in tool("dumpe2fs", "-h", image)
+    return image
+
+
+class Guest(subprocess.Popen):
+    def line(self):
+        line = self.stdout.readline()
+        assert line, self.stderr.read()
+        return line.decode().rstrip("\n")
+
+    def proceed(self):
+        """Lets the script past its next `read`."""
+        self.stdin.write(b"\n")
+        self.stdin.flush()
+
+    def qemu_pid(self):
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            try:
+                name, _, rest = stat.read_text().rpartition(") ")
+            except OSError:
+                continue
+            if "(qemu" in name and int(rest.split()[1]) == self.pid:
+                return int(stat.parent.name)
+        raise AssertionError("no QEMU is running")
+
+
+@contextmanager
+def started(command, **options):
+    """A run in the background, killed if it outlives the block or our patience."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with Guest(command, **(pipes | options)) as guest:
+        watchdog = threading.Timer(PATIENCE, guest.kill)
+        watchdog.start()
+        try:
+            yield guest
+        finally:
+            watchdog.cancel()
+            guest.kill()
