@@ -1,0 +1,35 @@
+# Short names for the everyday jobs. Each one first installs the packages that it lacks.
+JOBS ?= $(shell nproc)
+export JOBS
+
+.PHONY: all test lint format demo bench clean
+.NOTPARALLEL:
+
+all:
+	@scripts/install-packages.sh build
+	@scripts/build.sh product
+
+test:
+	@scripts/install-packages.sh build run demo test
+	@scripts/test.sh
+
+lint:
+	@scripts/install-packages.sh build test lint
+	@scripts/lint.sh
+
+format:
+	@scripts/install-packages.sh lint
+	@scripts/format.sh
+
+demo:
+	@scripts/install-packages.sh build run demo
+	@scripts/build.sh product
+	@scripts/demo.sh build
+
+bench:
+	@scripts/install-packages.sh build run test bench
+	@scripts/build.sh everything
+	python3 bench/run.py --build build $(if $(filter-out 0,$(QUICK)),--quick)
+
+clean:
+	rm -rf build

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# build.sh product      the three programs, in build/
+# build.sh everything   the tests and benchmarks too
+# build.sh sanitized    everything with ASan and UBSan, in build/sanitize/
+# build.sh configure    no more than build/compile_commands.json, for everything
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+configure() { cmake -S . -G Ninja --log-level=WARNING -B "$@"; }
+
+case ${1:-} in
+  product)
+    # The tests' libraries may be absent. A directory that has the tests keeps them.
+    [[ -f build/build.ninja ]] || configure build -DLAMELLA_TESTS=OFF
+    cmake --build build --parallel "$JOBS" --target lamella lamella-worker lamella-init
+    ;;
+  everything)
+    configure build -DLAMELLA_TESTS=ON
+    cmake --build build --parallel "$JOBS"
+    ;;
+  sanitized)
+    configure build/sanitize -DLAMELLA_SANITIZE=ON
+    cmake --build build/sanitize --parallel "$JOBS"
+    ;;
+  configure) configure build -DLAMELLA_TESTS=ON ;;
+  *) fail "what to build is not known; give product, everything, sanitized or configure" ;;
+esac

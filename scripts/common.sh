@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# Sourced by the scripts behind the Makefile. It moves to the top of the checkout.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+JOBS=${JOBS:-$(nproc)}
+
+fail() {
+  echo "$(basename "$0"): $*" >&2
+  exit 1
+}
+
+step() { printf '== %s\n' "$*"; }
+
+# files_named PATTERN [PATH...] lists our files that match, under the paths or anywhere.
+files_named() {
+  local pattern=$1
+  shift
+  (($# > 0)) || set -- src tests bench scripts
+  find "$@" -type f -name "$pattern" | sort
+}
+
+# Puts the pinned ruff and mypy in build/venv/bin.
+prepare_python_tools() {
+  local pins=scripts/lint-requirements.txt
+  cmp -s "$pins" build/venv/installed.txt && return
+  step "Installing $(xargs <"$pins") in build/venv"
+  /usr/bin/python3 -m venv --clear build/venv
+  build/venv/bin/pip install --quiet --disable-pip-version-check --requirement "$pins"
+  cp "$pins" build/venv/installed.txt
+}

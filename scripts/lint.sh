@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# lint.sh [PATH...] runs every check, on everything or on the files under the paths.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+failed=()
+
+# check NAME COMMAND... runs the command on the files named on standard input, if there are any.
+check() {
+  step "$1"
+  xargs --no-run-if-empty --delimiter '\n' "${@:2}" || failed+=("$1")
+}
+
+for path; do [[ -e $path ]] || fail "there is no $path; give paths from the top of the checkout"; done
+prepare_python_tools
+scripts/build.sh configure
+
+check clang-format clang-format-22 --dry-run --Werror < <(files_named '*.h' "$@"; files_named '*.cpp' "$@")
+check "include order" scripts/check-includes.sh < <(files_named '*' "$@" | grep -E '^src/.*\.(h|cpp)$')
+check shellcheck shellcheck --external-sources .ci/run < <(files_named '*.sh' "$@")
+check "ruff check" build/venv/bin/ruff check < <(files_named '*.py' "$@")
+check "ruff format" build/venv/bin/ruff format --check < <(files_named '*.py' "$@")
+check mypy build/venv/bin/mypy < <(files_named '*.py' "$@" | grep -v '^tests/')
+check clang-tidy --max-procs "$JOBS" --max-args 1 clang-tidy-22 --quiet -p build \
+  < <(files_named '*.cpp' "$@")
+
+((${#failed[@]} == 0)) ||
+  fail "$(printf '%s, ' "${failed[@]}" | sed 's/, $//') failed; see above (make format mends layout)"

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Builds everything twice, plain and sanitized, and runs the tests on both.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+unit_tests() {
+  step "Unit tests in $1"
+  ctest --test-dir "$1" --parallel "$JOBS" --output-on-failure --no-tests=error
+}
+
+# end_to_end_tests BUILD_DIR [PYTEST_ARGUMENT...]
+end_to_end_tests() {
+  step "End-to-end tests in $1"
+  # Debian's own Python is the one that has the libnbd module.
+  LAMELLA_BUILD=$PWD/$1 /usr/bin/python3 -m pytest tests/e2e "${@:2}"
+}
+
+scripts/build.sh everything
+scripts/build.sh sanitized
+unit_tests build
+unit_tests build/sanitize
+end_to_end_tests build
+end_to_end_tests build/sanitize -m "not guest and not heavy"
