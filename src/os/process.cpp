@@ -152,7 +152,7 @@ std::optional<Path> find_program(const std::string& name) {
   std::istringstream directories{std::string{listed != nullptr ? listed : "/usr/bin:/bin"} +
                                  ":/usr/sbin:/sbin"};
   for (std::string directory; std::getline(directories, directory, ':');) {
-    const Path candidate = Path{directory} / name;
+    Path candidate = Path{directory} / name;
     if (!directory.empty() && ::access(candidate.c_str(), X_OK) == 0) return candidate;
   }
   return std::nullopt;
