@@ -18,6 +18,7 @@ using namespace std::chrono_literals;
 
 // For another daemon, which holds the lock but does not listen, to finish starting or stopping.
 constexpr auto kStartPatience = 30s;
+constexpr int kMostAttempts = 3;
 
 void throw_if_error(const Json& json) {
   if (!json.is_object() || !json.contains("error") || !json["error"].is_object()) return;
@@ -91,13 +92,9 @@ void Client::start_daemon() const {
 
 Json Client::exchange(const std::string& method, const std::string& target, const std::string& body,
                       const Progress& progress) const {
-  const os::Fd socket = connect();
-  write_request(socket.get(),
-                {method, target, std::string{progress ? kStreamType : kJsonType}, body});
-
   std::string unread;
   std::optional<Json> answer;
-  read_response(socket.get(), [&](std::string_view bytes) {
+  const auto on_body = [&](std::string_view bytes) {
     std::size_t searched = unread.size();
     unread += bytes;
     for (std::size_t end = 0; (end = unread.find('\n', searched)) != std::string::npos;
@@ -110,7 +107,15 @@ Json Client::exchange(const std::string& method, const std::string& target, cons
         answer = std::move(line);
       }
     }
-  });
+  };
+  const HttpRequest request{method, target, std::string{progress ? kStreamType : kJsonType}, body};
+  // A daemon that is ending still takes connections. What it never read, the next one may be asked.
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const os::Fd socket = connect();
+    const bool sent = write_request(socket.get(), request);
+    const Arrival arrival = read_response(socket.get(), on_body);
+    if (arrival == Arrival::whole || (sent && arrival == Arrival::nothing)) break;
+  }
   if (!answer) {
     fail(ErrorCode::failed,
          "the daemon ended before it answered; 'lamella ls' shows whether the command took effect");

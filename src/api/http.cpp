@@ -16,9 +16,9 @@ namespace http = boost::beast::http;
 
 constexpr std::size_t kLargestRequestBytes = std::size_t{16} << 20;
 
-// Feeds the parser until the message ends. Returns false if the peer closed before it began.
+// Feeds the parser until the message ends.
 template <typename Parser, typename AfterEach>
-bool parse_from(int socket, Parser& parser, ErrorCode if_malformed, AfterEach after_each) {
+Arrival parse_from(int socket, Parser& parser, ErrorCode if_malformed, AfterEach after_each) {
   parser.eager(true);
   std::string unparsed;
   std::array<char, 16384> chunk{};
@@ -27,7 +27,8 @@ bool parse_from(int socket, Parser& parser, ErrorCode if_malformed, AfterEach af
     const ssize_t got = TEMP_FAILURE_RETRY(::recv(socket, chunk.data(), chunk.size(), 0));
     if (got < 0 && errno != ECONNRESET) fail_errno("cannot read from the API socket");
     if (got <= 0) {
-      if (!parser.got_some()) return false;
+      // A Unix socket is reset only if its peer closes without having read everything.
+      if (!parser.got_some()) return got < 0 ? Arrival::unread : Arrival::nothing;
       parser.put_eof(error);
       break;
     }
@@ -39,6 +40,16 @@ bool parse_from(int socket, Parser& parser, ErrorCode if_malformed, AfterEach af
     after_each();
   }
   if (error) fail(if_malformed, "the HTTP message is not valid: {}; try again", error.message());
+  return Arrival::whole;
+}
+
+bool send_all(int socket, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t sent =
+        TEMP_FAILURE_RETRY(::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL));
+    if (sent < 0) return false;
+    bytes.remove_prefix(static_cast<std::size_t>(sent));
+  }
   return true;
 }
 
@@ -47,17 +58,17 @@ bool parse_from(int socket, Parser& parser, ErrorCode if_malformed, AfterEach af
 std::optional<HttpRequest> read_request(int socket) {
   http::request_parser<http::string_body> parser;
   parser.body_limit(kLargestRequestBytes);
-  if (!parse_from(socket, parser, ErrorCode::invalid, [] {})) return std::nullopt;
+  if (parse_from(socket, parser, ErrorCode::invalid, [] {}) != Arrival::whole) return std::nullopt;
   auto& request = parser.get();
   return HttpRequest{std::string{request.method_string()}, std::string{request.target()},
                      std::string{request[http::field::accept]}, std::move(request.body())};
 }
 
-void write_request(int socket, const HttpRequest& request) {
-  write_body(socket, fmt::format("{} {} HTTP/1.1\r\nHost: lamella\r\nAccept: {}\r\n"
-                                 "Content-Type: {}\r\nContent-Length: {}\r\n\r\n{}",
-                                 request.method, request.target, request.accept, kJsonType,
-                                 request.body.size(), request.body));
+bool write_request(int socket, const HttpRequest& request) {
+  return send_all(socket, fmt::format("{} {} HTTP/1.1\r\nHost: lamella\r\nAccept: {}\r\n"
+                                      "Content-Type: {}\r\nContent-Length: {}\r\n\r\n{}",
+                                      request.method, request.target, request.accept, kJsonType,
+                                      request.body.size(), request.body));
 }
 
 void write_response_head(int socket, unsigned status, std::string_view content_type,
@@ -70,18 +81,13 @@ void write_response_head(int socket, unsigned status, std::string_view content_t
 }
 
 void write_body(int socket, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t sent =
-        TEMP_FAILURE_RETRY(::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL));
-    if (sent < 0) fail(ErrorCode::cancelled, "the API connection closed; try again");
-    bytes.remove_prefix(static_cast<std::size_t>(sent));
-  }
+  if (!send_all(socket, bytes)) fail(ErrorCode::cancelled, "the API connection closed; try again");
 }
 
-void read_response(int socket, const std::function<void(std::string_view)>& on_body) {
+Arrival read_response(int socket, const std::function<void(std::string_view)>& on_body) {
   http::response_parser<http::string_body> parser;
   parser.body_limit(std::numeric_limits<std::uint64_t>::max());
-  parse_from(socket, parser, ErrorCode::failed, [&] {
+  return parse_from(socket, parser, ErrorCode::failed, [&] {
     on_body(parser.get().body());
     parser.get().body().clear();
   });

@@ -1,6 +1,7 @@
 // HTTP/1.1 over a blocking socket, one exchange to a connection. Beast parses; it stays behind this
 // header because it is slow to compile. Calls throw Error.
 #pragma once
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -19,15 +20,22 @@ struct HttpRequest {
   std::string body;
 };
 
+enum class Arrival : std::uint8_t {
+  whole,
+  nothing,  // The peer closed.
+  unread,   // The peer closed, and had not read all that we sent.
+};
+
 // None if the peer closed without sending anything. A malformed request is ErrorCode::invalid.
 std::optional<HttpRequest> read_request(int socket);
-void write_request(int socket, const HttpRequest& request);
+// False if the peer has closed.
+bool write_request(int socket, const HttpRequest& request);
 
 // The body follows, and ends when the connection does unless its length is given.
 void write_response_head(int socket, unsigned status, std::string_view content_type,
                          std::optional<std::size_t> length);
 void write_body(int socket, std::string_view bytes);
 // Hands over the body as it arrives.
-void read_response(int socket, const std::function<void(std::string_view)>& on_body);
+Arrival read_response(int socket, const std::function<void(std::string_view)>& on_body);
 
 }  // namespace lamella::api

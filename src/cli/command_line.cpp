@@ -10,20 +10,23 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
+// CLI11 would take the word "[a,b]" for two. A closing NUL, which no argument has, stops that.
+std::string shielded(const std::string& word) { return word.ends_with(']') ? word + '\0' : word; }
+std::string unshielded(const std::string& word) { return word.substr(0, word.find('\0')); }
+
 CLI::Option* add_optional(CLI::App& parser, const std::string& name,
                           std::optional<std::string>& value, const std::string& help) {
   return parser.add_option_function<std::string>(
-      name, [&value](const std::string& given) { value = given; }, help);
+      name, [&value](const std::string& given) { value = unshielded(given); }, help);
 }
 
-// CLI11's own conversion would take "[a,b]" for two values and "{}" for none.
 CLI::Option* add_list(CLI::App& parser, const std::string& name, std::vector<std::string>& values,
                       const std::string& help) {
   return parser
       .add_option(
           name,
           [&values](const CLI::results_t& given) {
-            values = given;
+            std::ranges::transform(given, std::back_inserter(values), unshielded);
             return true;
           },
           help)
@@ -41,7 +44,11 @@ Value& Command::make_value() {
 
 const std::string& Command::argument(const std::string& name, const std::string& help) {
   auto& value = make_value<std::string>();
-  parser_.add_option(name, value, help)->required()->type_name("");
+  parser_
+      .add_option_function<std::string>(
+          name, [&value](const std::string& given) { value = unshielded(given); }, help)
+      ->required()
+      ->type_name("");
   return value;
 }
 
@@ -130,9 +137,11 @@ bool CommandLine::parse(const std::vector<std::string>& words) {
     return command.verbatim_ != nullptr &&
            std::find(words.begin(), dashes, command.parser_.get_name()) != dashes;
   });
+  std::vector<std::string> reversed;
+  std::transform(std::make_reverse_iterator(takes_verbatim ? dashes : words.end()), words.rend(),
+                 std::back_inserter(reversed), shielded);
   try {
-    parser_->parse(std::vector<std::string>{
-        std::make_reverse_iterator(takes_verbatim ? dashes : words.end()), words.rend()});
+    parser_->parse(std::move(reversed));
   } catch (const CLI::Success& request) {
     parser_->exit(request);
     return false;
