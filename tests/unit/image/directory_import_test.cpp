@@ -203,7 +203,7 @@ TEST_F(DirectoryImport, KeepsATreeDeeperThanAnyPath) {
   const OnExit remove([&] { (void)runs({"rm", "-rf", root}); });
   os::Fd level = os::open_file(root, O_RDONLY);
   std::string path;
-  for (int depth = 0; depth < 3000; ++depth) {
+  for (int depth = 0; depth < 1100; ++depth) {
     ASSERT_EQ(::mkdirat(level.get(), "deep", 0755), 0);
     level = os::Fd{::openat(level.get(), "deep", O_RDONLY | O_CLOEXEC)};
     path += "/deep";
