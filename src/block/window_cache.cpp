@@ -3,10 +3,11 @@
 namespace lamella::block {
 namespace {
 
-// Shorter than the 30 s after which Linux cleans a dirty page by itself.
-constexpr std::chrono::seconds kHintLifetime{10};
-// A window that is read less than this before its eviction would not repay the mapping.
-constexpr std::uint64_t kReadsWorthMapping = 64;
+// A hint lasts one to two of these after the block's last use. Linux keeps a page that is used so
+// often, and leaves it dirty for 30 s.
+constexpr std::chrono::milliseconds kPeriod{8192};
+// A window that is used less than this before its eviction would not repay the mapping.
+constexpr std::uint64_t kUsesWorthMapping = 64;
 
 // Calls visit(word, mask) for the blocks that the bytes touch.
 template <typename Visit>
@@ -36,63 +37,63 @@ bool copy_mapped(std::uint64_t at, std::uint64_t bytes, BufferCursor& cursor, Co
 
 }  // namespace
 
-bool WindowCache::BlockSet::has_all(std::uint64_t at, std::uint64_t bytes) const {
+bool WindowCache::RecentBlocks::has_all(std::uint64_t at, std::uint64_t bytes) const {
   std::uint64_t missing = 0;
-  for_each_mask(at, bytes,
-                [&](std::size_t i, std::uint64_t mask) { missing |= mask & ~words_[i]; });
+  for_each_mask(at, bytes, [&](std::size_t i, std::uint64_t mask) {
+    missing |= mask & ~(words_[i].now | words_[i].earlier);
+  });
   return missing == 0;
 }
 
-void WindowCache::BlockSet::add(std::uint64_t at, std::uint64_t bytes) {
-  for_each_mask(at, bytes, [&](std::size_t i, std::uint64_t mask) { words_[i] |= mask; });
+void WindowCache::RecentBlocks::add(std::uint64_t at, std::uint64_t bytes) {
+  for_each_mask(at, bytes, [&](std::size_t i, std::uint64_t mask) { words_[i].now |= mask; });
+  uses_ += blocks_for(bytes);
+}
+
+void WindowCache::RecentBlocks::begin_period() {
+  for (Word& word : words_) word.earlier = std::exchange(word.now, 0);
+  earlier_uses_ = std::exchange(uses_, 0);
 }
 
 int WindowCache::read(const Layer& layer, os::Access access, std::uint64_t at, std::uint64_t bytes,
                       BufferCursor& out) {
   Slot& slot = slot_for(layer, at);
-  slot.blocks_read += blocks_for(bytes);
-  if (slot.blocks_read >= kReadsWorthMapping && slot.cached.has_all(at, bytes)) {
-    os::Window* window = window_of(slot, layer, access, at);
-    const auto load = [&](std::size_t within, std::byte* to, std::size_t size) {
-      return window->load(within, to, size);
-    };
-    if (window != nullptr && copy_mapped(at, bytes, out, load)) return 0;
+  const bool hot = slot.cached.uses() >= kUsesWorthMapping && slot.cached.has_all(at, bytes);
+  os::Window* window = hot ? window_of(slot, layer, access, at) : nullptr;
+  const auto load = [&](std::size_t within, std::byte* to, std::size_t size) {
+    return window->load(within, to, size);
+  };
+  if (window == nullptr || !copy_mapped(at, bytes, out, load)) {
+    if (const int cause = layer.data->read(at, out.take(bytes, list_), os::Wait::never))
+      return cause;
   }
-  const int cause = layer.data->read(at, out.take(bytes, list_), os::Wait::never);
-  if (cause == 0) slot.cached.add(at, bytes);
-  return cause;
+  slot.cached.add(at, bytes);
+  return 0;
 }
 
 int WindowCache::write(const Layer& layer, bool overwrite, std::uint64_t at, std::uint64_t bytes,
                        BufferCursor& in) {
   Slot& slot = slot_for(layer, at);
-  if (slot.sync_count != sync_count_) {
-    slot.sync_count = sync_count_;
-    slot.blocks_written = 0;
-    slot.dirty = {};
-  }
+  if (std::exchange(slot.sync_count, sync_count_) != sync_count_) slot.dirty = {};
   // Once the guest has written a window's worth, dirtying all of it at most doubles the cost.
-  if (overwrite && slot.blocks_written >= kWindowBlocks && slot.dirty.has_all(at, bytes)) {
-    os::Window* window = window_of(slot, layer, os::Access::read_write, at);
-    const auto store = [&](std::size_t within, const std::byte* from, std::size_t size) {
-      return window->store(within, from, size);
-    };
-    if (window != nullptr && copy_mapped(at, bytes, in, store)) return 0;
+  const bool hot = overwrite && slot.dirty.uses() >= kWindowBlocks && slot.dirty.has_all(at, bytes);
+  os::Window* window = hot ? window_of(slot, layer, os::Access::read_write, at) : nullptr;
+  const auto store = [&](std::size_t within, const std::byte* from, std::size_t size) {
+    return window->store(within, from, size);
+  };
+  if (window == nullptr || !copy_mapped(at, bytes, in, store)) {
+    if (const int cause = layer.data->write(at, in.take(bytes, list_))) return cause;
   }
-  const int cause = layer.data->write(at, in.take(bytes, list_));
-  if (cause == 0) {
-    slot.blocks_written += blocks_for(bytes);
-    slot.dirty.add(at, bytes);
-    slot.cached.add(at, bytes);
-  }
-  return cause;
+  slot.dirty.add(at, bytes);
+  slot.cached.add(at, bytes);
+  return 0;
 }
 
 WindowCache::Windows WindowCache::release(const Layer& layer) {
   Windows released;
   for (std::size_t i = 0; i < keys_.size(); ++i) {
     if (keys_[i].layer != &layer) continue;
-    if (slots_[i].window) released.push_back(std::move(slots_[i].window));
+    if (slots_[i]->window) released.push_back(std::move(slots_[i]->window));
     keys_[i] = {};
   }
   return released;
@@ -112,13 +113,16 @@ WindowCache::Slot& WindowCache::slot_for(const Layer& layer, std::uint64_t at) {
     };
     found = std::ranges::max_element(&keys_[set], &keys_[set] + kWays, {}, age) - keys_.data();
     keys_[found] = {&layer, window};
-    slots_[found] = {};
+    slots_[found] = std::make_unique<Slot>();
   }
   keys_[found].last_use = ++uses_;
 
-  Slot& slot = slots_[found];
-  const auto now = clock_.coarse_time();
-  if (now >= slot.expires) slot = {std::move(slot.window), now + kHintLifetime};
+  Slot& slot = *slots_[found];
+  const std::int64_t period = clock_.coarse_time() / kPeriod;
+  for (slot.period = std::max(slot.period, period - 2); slot.period < period; ++slot.period) {
+    slot.cached.begin_period();
+    slot.dirty.begin_period();
+  }
   return slot;
 }
 

@@ -43,23 +43,32 @@ class WindowCache {
   static constexpr std::size_t kSets = 256;
   static constexpr std::size_t kWays = 8;
 
-  class BlockSet {
+  // The blocks of one window that were used in this period or the one before.
+  class RecentBlocks {
    public:
     bool has_all(std::uint64_t at, std::uint64_t bytes) const;
     void add(std::uint64_t at, std::uint64_t bytes);
+    // Counts a block as often as it was used.
+    std::uint64_t uses() const { return uses_ + earlier_uses_; }
+    void begin_period();
 
    private:
-    std::array<std::uint64_t, kWindowBlocks / 64> words_{};
+    struct Word {
+      std::uint64_t now = 0;
+      std::uint64_t earlier = 0;
+    };
+
+    std::uint64_t uses_ = 0;
+    std::uint64_t earlier_uses_ = 0;
+    std::array<Word, kWindowBlocks / 64> words_{};
   };
 
   struct Slot {
     std::unique_ptr<os::Window> window;
-    std::chrono::milliseconds expires{};
+    std::int64_t period = 0;
     std::uint64_t sync_count = 0;
-    std::uint64_t blocks_read = 0;
-    std::uint64_t blocks_written = 0;
-    BlockSet cached;
-    BlockSet dirty;
+    RecentBlocks cached;
+    RecentBlocks dirty;
   };
 
   struct Key {
@@ -73,7 +82,8 @@ class WindowCache {
 
   const os::Scheduler& clock_;
   std::vector<Key> keys_ = std::vector<Key>(kSets * kWays);
-  std::vector<Slot> slots_ = std::vector<Slot>(kSets * kWays);
+  // Made on first use, so that an idle disk costs little.
+  std::vector<std::unique_ptr<Slot>> slots_ = std::vector<std::unique_ptr<Slot>>(kSets * kWays);
   std::uint32_t uses_ = 0;
   std::uint64_t sync_count_ = 0;
   std::vector<iovec> list_;

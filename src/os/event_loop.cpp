@@ -16,8 +16,38 @@ using Clock = std::chrono::steady_clock;
 
 // Longer than a guest takes to answer an interrupt with its next request.
 constexpr auto kSpin = 50us;
+constexpr unsigned kMostSkippedSpins = 63;
 // While spinning, descriptors get a look this often.
 constexpr auto kDescriptorInterval = 100us;
+
+// Spins while that pays. It does not for a slow guest, and on a crowded host it can keep the very
+// thread that it waits for off the CPU. So each spin in vain doubles the number that are skipped.
+class Spin {
+ public:
+  bool goes_on(bool worked, Clock::time_point now) {
+    if (worked) {
+      if (phase_ == Phase::spinning) penalty_ = 0;
+      phase_ = Phase::working;
+      until_ = now + kSpin;
+    } else if (phase_ == Phase::working) {
+      phase_ = to_skip_ == 0 ? Phase::spinning : Phase::idle;
+      to_skip_ -= to_skip_ > 0 ? 1 : 0;
+    } else if (phase_ == Phase::spinning && now >= until_) {
+      phase_ = Phase::idle;
+      to_skip_ = penalty_;
+      penalty_ = std::min(2 * penalty_ + 1, kMostSkippedSpins);
+    }
+    return phase_ != Phase::idle;
+  }
+
+ private:
+  enum class Phase : std::uint8_t { idle, working, spinning };
+
+  Phase phase_ = Phase::idle;
+  Clock::time_point until_;
+  unsigned penalty_ = 0;
+  unsigned to_skip_ = 0;
+};
 
 }  // namespace
 
@@ -84,14 +114,13 @@ void EventLoop::post(Task task) {
 }
 
 void EventLoop::run() {
-  Clock::time_point spin_until;
+  Spin spin;
   Clock::time_point next_dispatch;
   while (!stopping_) {
     run_posted();
     const bool worked = run_pollers();
     const auto now = Clock::now();
-    if (worked) spin_until = now + kSpin;
-    if (now >= spin_until && !stopping_) {
+    if (!spin.goes_on(worked, now) && !stopping_) {
       sleep();
     } else if (now >= next_dispatch) {
       dispatch(0);

@@ -34,6 +34,10 @@ def _speed(load: Load, tally: Tally) -> float:
 
 def _warm_speed(load: Load, disk: Disk) -> float:
     settings = disk.space.settings
+    # A random warm-up alone would leave blocks untouched, and their page faults in the sample.
+    if not load.flush_every:
+        once = replace(load, order="shuffled", seconds=5 * settings.warm_up)
+        disk.run(_one_pass(once, settings.span))
     timed = replace(load, span=settings.span, seconds=settings.seconds, warm_up=settings.warm_up)
     return _speed(load, disk.run(timed))
 
