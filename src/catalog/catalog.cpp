@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 
 #include "os/error.h"
 
@@ -13,7 +14,8 @@ constexpr const char* kSchema = R"(
 CREATE TABLE layers (
   id INTEGER PRIMARY KEY,
   below INTEGER REFERENCES layers,
-  data_bytes INTEGER
+  data_bytes INTEGER,
+  stands_for INTEGER UNIQUE REFERENCES layers
 ) STRICT;
 CREATE INDEX layers_by_below ON layers (below);
 
@@ -198,7 +200,7 @@ Snapshot Transaction::add_snapshot(std::optional<SnapshotId> parent, std::uint64
   if (parent) top = snapshot(*parent).top_layer;
   if (layer) {
     database_.run(
-        "INSERT INTO layers VALUES (?1, ?2, ?3) "
+        "INSERT INTO layers VALUES (?1, ?2, ?3, NULL) "
         "ON CONFLICT DO UPDATE SET below = ?2, data_bytes = ?3",
         layer->id, top, layer->data_bytes);
     top = layer->id;
@@ -235,13 +237,54 @@ void Transaction::remove_name(const std::string& name) {
 std::vector<FrozenLayer> Transaction::stack_of(std::optional<SnapshotId> id) {
   std::vector<FrozenLayer> stack;
   for (auto layer = id ? snapshot(*id).top_layer : std::nullopt; layer;) {
-    Rows row = database_.query("SELECT below, data_bytes FROM layers WHERE id = ?", *layer);
+    Rows row = database_.query(
+        "SELECT id, data_bytes, below FROM layers WHERE stands_for = ?1 UNION ALL "
+        "SELECT id, data_bytes, below FROM layers WHERE id = ?1",
+        *layer);
     ensure(row.next());
-    stack.push_back({*layer, row.get<std::uint64_t>(1)});
-    layer = row.maybe<LayerId>(0);
+    stack.push_back({row.get<LayerId>(0), row.get<std::uint64_t>(1)});
+    layer = row.maybe<LayerId>(2);
   }
   std::ranges::reverse(stack);
   return stack;
+}
+
+bool Transaction::add_merged_layer(const FrozenLayer& merged, LayerId lowest, LayerId highest) {
+  const auto place =
+      first(database_.query("SELECT low.below, coalesce(high.stands_for, high.id) "
+                            "FROM layers low, layers high "
+                            "WHERE low.id = ? AND high.id = ?",
+                            lowest, highest),
+            [](const Rows& row) { return std::pair{row.maybe<LayerId>(0), row.get<LayerId>(1)}; });
+  if (!place) return false;
+  const auto& [below, stands_for] = *place;
+  drop_merged_layer_for(stands_for);
+  database_.run("INSERT INTO layers VALUES (?, ?, ?, ?)", merged.id, below, merged.data_bytes,
+                stands_for);
+  return true;
+}
+
+void Transaction::drop_unused_merged_layers() {
+  std::map<LayerId, LayerId> unused;
+  for (Rows rows =
+           database_.query("SELECT id, stands_for FROM layers WHERE stands_for IS NOT NULL");
+       rows.next();) {
+    unused.emplace(rows.get<LayerId>(0), rows.get<LayerId>(1));
+  }
+  for (Rows readers =
+           database_.query("SELECT parent FROM disks UNION SELECT snapshot FROM attachments");
+       !unused.empty() && readers.next();) {
+    for (const FrozenLayer& layer : stack_of(readers.maybe<SnapshotId>(0))) unused.erase(layer.id);
+  }
+  for (const auto& [id, stands_for] : unused) drop_merged_layer_for(stands_for);
+}
+
+void Transaction::drop_merged_layer_for(LayerId original) {
+  for (Rows rows =
+           database_.query("DELETE FROM layers WHERE stands_for = ? RETURNING id", original);
+       rows.next();) {
+    freed_.push_back(rows.get<LayerId>(0));
+  }
 }
 
 std::vector<LayerId> Transaction::layers() {
@@ -311,13 +354,16 @@ void Transaction::collect() {
   while (!released_layers_.empty()) {
     const LayerId id = released_layers_.back();
     released_layers_.pop_back();
-    for (Rows rows = database_.query(R"(
-           DELETE FROM layers WHERE id = ?1
-             AND NOT EXISTS (SELECT 1 FROM snapshots WHERE top_layer = ?1)
-             AND NOT EXISTS (SELECT 1 FROM disks WHERE live_layer = ?1 OR next_layer = ?1)
-             AND NOT EXISTS (SELECT 1 FROM layers WHERE below = ?1)
-           RETURNING below)",
-                                     id);
+    const bool referred_to = database_
+                                 .query(R"(
+           SELECT 1 FROM snapshots WHERE top_layer = ?1
+           UNION ALL SELECT 1 FROM disks WHERE live_layer = ?1 OR next_layer = ?1
+           UNION ALL SELECT 1 FROM layers WHERE below = ?1)",
+                                        id)
+                                 .next();
+    if (referred_to) continue;
+    drop_merged_layer_for(id);
+    for (Rows rows = database_.query("DELETE FROM layers WHERE id = ? RETURNING below", id);
          rows.next();) {
       freed_.push_back(id);
       release(rows.maybe<LayerId>(0));

@@ -63,8 +63,12 @@ class Transaction {
   void put_name(const SnapshotName& name);
   void remove_name(const std::string& name);
 
-  // The layers that a snapshot reads through, oldest first.
+  // The layers that a snapshot reads through, oldest first, with merged ones where they exist.
   std::vector<FrozenLayer> stack_of(std::optional<SnapshotId> id);
+  // Lets `merged` stand for a run of some stack's layers. False if those are gone.
+  bool add_merged_layer(const FrozenLayer& merged, LayerId lowest, LayerId highest);
+  // Those that no disk or attachment reads through.
+  void drop_unused_merged_layers();
   std::vector<LayerId> layers();
 
   std::vector<Attachment> attachments();
@@ -79,6 +83,7 @@ class Transaction {
 
   void release(std::optional<SnapshotId> id);
   void release(std::optional<LayerId> id);
+  void drop_merged_layer_for(LayerId original);
   void collect();
 
   Catalog& catalog_;

@@ -20,7 +20,7 @@ struct Snapshot {
   SnapshotId id{};
   // History: what it was taken on top of.
   std::optional<SnapshotId> parent;
-  // Storage: the top of the layers that it reads through.
+  // Storage: the top of the layers that hold it.
   std::optional<LayerId> top_layer;
   std::uint64_t size_bytes = 0;
   std::uint64_t changed_bytes = 0;

@@ -107,6 +107,7 @@ Attachment attach(Host& host, const AttachRequest& request) {
     forget(host, attachment);
     throw;
   }
+  host.flattener.consider(attachment.name);
   return attachment;
 }
 

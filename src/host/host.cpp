@@ -34,7 +34,8 @@ Host::Host(Root where)
       root_lock(claim(root)),
       layers(root.layers()),
       catalog(catalog_path(root, layers), [this](const auto& freed) { layers.remove(freed); }),
-      workers(root, catalog, layers) {
+      workers(root, catalog, layers),
+      flattener(*this) {
   std::vector<LayerId> unrecorded;
   std::ranges::set_difference(layers.list(), catalog.begin().layers(),
                               std::back_inserter(unrecorded));

@@ -1,5 +1,6 @@
 #pragma once
 #include "catalog/catalog.h"
+#include "host/flattener.h"
 #include "host/layer_files.h"
 #include "host/name_locks.h"
 #include "host/root.h"
@@ -20,6 +21,7 @@ struct Host {
   catalog::Catalog catalog;
   NameLocks locks;
   Workers workers;
+  Flattener flattener;
 };
 
 }  // namespace lamella::host

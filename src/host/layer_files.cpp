@@ -91,6 +91,18 @@ std::shared_ptr<const block::FrozenLayer> LayerFiles::load_frozen(LayerId id) co
   return std::make_shared<const block::FrozenLayer>(layer_of(id, files));
 }
 
+block::FrozenLayers LayerFiles::load_frozen(std::span<const catalog::FrozenLayer> stack) const {
+  block::FrozenLayers layers;
+  for (const auto& layer : stack) layers.push_back(load_frozen(layer.id));
+  return layers;
+}
+
+block::Layer LayerFiles::load_new(const NewLayer& layer) const {
+  Descriptors files{os::open_file(path_of(layer.id(), kData), O_RDWR),
+                    os::open_file(path_of(layer.id(), kMap), O_RDWR)};
+  return layer_of(layer.id(), files);
+}
+
 std::shared_ptr<block::LiveLayer> LayerFiles::load_open(LayerId id) const {
   Descriptors files = open_descriptors(id);
   auto memory = os::make_lasting_memory(std::move(files.working_state));

@@ -49,7 +49,10 @@ class LayerFiles {
   Descriptors open_descriptors(LayerId id) const;
 
   std::shared_ptr<const block::FrozenLayer> load_frozen(LayerId id) const;
+  block::FrozenLayers load_frozen(std::span<const catalog::FrozenLayer> stack) const;
   std::shared_ptr<block::LiveLayer> load_open(LayerId id) const;
+  // Its bare files, for writing a layer in one go.
+  block::Layer load_new(const NewLayer& layer) const;
 
   // Seals a layer that no worker has open.
   void seal(LayerId id) const;

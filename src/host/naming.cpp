@@ -93,6 +93,7 @@ void remove_names(Host& host, const std::vector<std::string>& names, bool force)
     transaction.remove_disk(name);
     transaction.remove_name(name);
   }
+  transaction.drop_unused_merged_layers();
   transaction.commit();
   for (const auto& [id, one] : attachments) host.workers.remove(one);
   host.layers.await_removals(kRemovalPatience);

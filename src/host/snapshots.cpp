@@ -124,6 +124,7 @@ void cut_and_commit(Host& host, std::span<Cut> cuts) {
   for (Cut& cut : cuts) freeze(host, transaction, cut);
   transaction.commit();
   for (const LayerId id : sealed) host.layers.drop_working_state(id);
+  for (const Cut& cut : cuts) host.flattener.consider(cut.disk.name);
 }
 
 void finish_interrupted(Host& host, Cut& cut) {
@@ -221,6 +222,7 @@ std::optional<std::string> roll_back(Host& host, const std::string& ref, bool di
 
   if (sealed) host.layers.drop_working_state(*sealed);
   if (attachment) host.workers.ensure_running(*attachment);
+  host.flattener.consider(disk);
   return discard ? std::nullopt : std::optional{cut->name};
 }
 

@@ -42,10 +42,8 @@ std::unique_ptr<block::BlockingDisk> open_picture(Host& host, const std::string&
   const auto guard = host.locks.lock({ref});
   const catalog::Snapshot picture = still_picture(host, ref);
   auto transaction = host.catalog.begin();
-  auto frozen = std::make_shared<block::FrozenLayers>();
-  for (const auto& layer : transaction.stack_of(picture.id)) {
-    frozen->push_back(host.layers.load_frozen(layer.id));
-  }
+  const auto frozen = std::make_shared<block::FrozenLayers>(
+      host.layers.load_frozen(transaction.stack_of(picture.id)));
   return std::make_unique<block::BlockingDisk>(picture.size_bytes, block::Stack{frozen});
 }
 

@@ -101,6 +101,20 @@ class PosixFile final : public File {
 
   int sync() noexcept override { return errno_unless_zero(::fdatasync(fd_.get())); }
 
+  // On Btrfs and XFS the two files then share the blocks.
+  int copy_from(File& source, std::uint64_t at, std::uint64_t bytes) noexcept override {
+    const auto* posix = dynamic_cast<const PosixFile*>(&source);
+    while (posix != nullptr && bytes > 0) {
+      auto from = static_cast<off_t>(at);
+      auto to = from;
+      const ssize_t copied = ::copy_file_range(posix->fd_.get(), &from, fd_.get(), &to, bytes, 0);
+      if (copied <= 0) break;  // The plain way then works, or tells why not.
+      at += static_cast<std::uint64_t>(copied);
+      bytes -= static_cast<std::uint64_t>(copied);
+    }
+    return bytes == 0 ? 0 : File::copy_from(source, at, bytes);
+  }
+
   std::uint64_t size() const noexcept override { return size_of(fd_.get()); }
 
   void set_readahead(Readahead readahead) noexcept override {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "os/mapping.h"
 
@@ -42,6 +43,13 @@ class File {
   // failed sync, which the next sync() will not report again.
   [[nodiscard]] virtual int write_back(std::uint64_t at, std::uint64_t bytes) noexcept = 0;
   [[nodiscard]] virtual int sync() noexcept = 0;
+  // Takes a range of another file to the same place in this one.
+  [[nodiscard]] virtual int copy_from(File& source, std::uint64_t at,
+                                      std::uint64_t bytes) noexcept {
+    std::vector<std::byte> buffer(bytes);
+    const int cause = source.read_bytes(at, buffer);
+    return cause != 0 ? cause : write_bytes(at, buffer);
+  }
 
   virtual std::uint64_t size() const noexcept = 0;
   virtual void set_readahead(Readahead readahead) noexcept = 0;

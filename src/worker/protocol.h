@@ -83,7 +83,9 @@ struct Reply {
   std::int32_t sync_failure = 0;
   // For cut. `held` says that a hold was still in force.
   std::uint64_t pause_ns = 0;
-  std::uint64_t held = 0;
+  std::uint32_t held = 0;
+  // For status.
+  std::uint32_t frozen_layers = 0;
 };
 
 static_assert(std::has_unique_object_representations_v<Request> &&

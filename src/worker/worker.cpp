@@ -146,6 +146,10 @@ void Worker::add_layer(const Peer& peer, const Request& request, std::vector<os:
   const bool open = request.command == Command::add_open;
   expect(fds.size() == (open ? 3 : 2));
   const auto job = std::make_shared<Job>(Job{std::move(fds)});
+  // A layer that stays through a restack keeps its mappings.
+  for (const auto& known : disk_ && !open ? *disk_->stack().frozen : block::FrozenLayers{}) {
+    if (known->id == request.value) job->frozen = known;
+  }
 
   auto work = [job, open, id = request.value, size = disk_ ? disk_->size() : 0] {
     try {
@@ -156,7 +160,7 @@ void Worker::add_layer(const Peer& peer, const Request& request, std::vector<os:
             std::move(files), os::make_lasting_memory(std::move(job->fds[2])));
         layer->make_room(size);
         job->open = std::move(layer);
-      } else {
+      } else if (!job->frozen) {
         job->frozen = std::make_shared<const block::FrozenLayer>(std::move(files));
       }
     } catch (const std::exception& error) {
@@ -245,7 +249,8 @@ Reply Worker::status() {
   return {.pid = static_cast<std::uint64_t>(::getpid()),
           .live_layer = disk_->read_only() ? 0 : disk_->stack().open.back()->id,
           .clients = static_cast<std::uint32_t>(server_->clients()),
-          .sync_failure = disk_->sync_failure()};
+          .sync_failure = disk_->sync_failure(),
+          .frozen_layers = static_cast<std::uint32_t>(disk_->stack().frozen->size())};
 }
 
 }  // namespace lamella::worker

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import nbd
@@ -61,10 +61,8 @@ def connected(socket):
         yield handle
     finally:
         if handle.aio_is_ready():
-            try:
+            with suppress(nbd.Error):  # The test may have killed the server.
                 handle.shutdown()
-            except nbd.Error:
-                pass  # The test has killed the server.
 
 
 class Lamella:

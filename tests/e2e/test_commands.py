@@ -76,6 +76,31 @@ def test_a_snapshot_holds_unflushed_writes_and_costs_only_those(lamella):
     assert allocated(lamella.root / "layers") < 128 * KIB
 
 
+def test_a_deep_disk_is_flattened_while_it_serves_and_keeps_its_history(lamella):
+    rng = random.Random(1)
+    lamella("create", "d", "--size", "1M")
+    expected, history = bytearray(MIB), []
+    with connected(lamella.attach_nbd("d")) as disk:
+        for i in range(100):
+            for data in (rng.randbytes(8192), bytes(4096)):
+                offset = rng.randrange(0, MIB - 8192, 4096)
+                disk.pwrite(data, offset)
+                expected[offset : offset + len(data)] = data
+            lamella("snapshot", f"d@{i}")
+            history.append(bytes(expected))
+            assert disk.pread(MIB, 0) == expected
+        worker = lamella("inspect", "d")["worker_pid"]
+        wait_until(lambda: lamella("inspect", "d")["depth"] <= 16)
+        wait_until(lambda: len(os.listdir(f"/proc/{worker}/fd")) < 60)
+        assert disk.pread(MIB, 0) == expected
+
+    assert len(lamella("log", "d")) == 101
+    for i in (0, 16, 17, 50, 99):
+        assert lamella.read(f"d@{i}", MIB) == history[i]
+    lamella("rm", *lamella.names())
+    wait_until(lambda: lamella.layer_files() == [])
+
+
 def test_default_snapshot_names_are_the_time_and_unique(lamella):
     lamella("create", "d", "--size", "1M")
     names = {lamella("snapshot", "d")["name"] for _ in range(4)}

@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
+
+#include "block/flatten.h"
 #include "sim_machine.h"
 
 namespace lamella::test {
@@ -239,7 +242,12 @@ TEST_F(Disk, StoresThroughAMappingOnlyBetweenFlushesAndUntilTheHintExpires) {
   flush();
   EXPECT_FALSE(is_mapped_after_rewrites(10));
   EXPECT_TRUE(is_mapped_after_rewrites(512));
-  scheduler.now += std::chrono::seconds{11};
+  for (int i = 0; i < 5; ++i) {
+    scheduler.now += std::chrono::seconds{8};
+    EXPECT_TRUE(is_mapped_after_rewrites(0));
+    EXPECT_TRUE(is_mapped_after_rewrites(512));
+  }
+  scheduler.now += std::chrono::seconds{17};
   EXPECT_FALSE(is_mapped_after_rewrites(0));
 }
 
@@ -298,6 +306,24 @@ TEST_F(Disk, HoldsChangesButNotReads) {
   EXPECT_EQ(read(0), filled(0));
   disk->release();
   EXPECT_EQ(held.status, IoStatus::ok);
+}
+
+TEST(Flatten, KeepsAnyHistoryShallowWithFewCopiesAndSparesALargeBase) {
+  Random random{1};
+  std::vector<std::uint64_t> stack{1 << 20, std::uint64_t{1} << 40};
+  std::uint64_t written = 0;
+  std::uint64_t copied = 0;
+  for (int i = 0; i < 10000; ++i) {
+    written += stack.emplace_back(random() % 2 * (kBlockBytes << random() % 10));
+    if (const auto first = block::first_to_merge(stack)) {
+      ASSERT_GE(*first, 2U);
+      const std::uint64_t merged = std::reduce(&stack[*first], stack.data() + stack.size());
+      stack.resize(*first);
+      copied += stack.emplace_back(merged);
+    }
+    ASSERT_LE(stack.size(), 24U);
+  }
+  EXPECT_LE(copied, 12 * written);
 }
 
 }  // namespace

@@ -29,8 +29,8 @@ TEST(PowerCut, AgreesWithTheModelAndKeepsThePromises) {
 // Each place in the engine that calls sync is told by its return address, and made to do nothing.
 TEST(PowerCut, NoticesAnyOneSyncMissing) {
   const auto sites = simulate({.seed = 1, .steps = 1000}).sync_sites;
-  // Two to create a layer, two to append a record, and four to write a table.
-  ASSERT_GE(sites.size(), 8U);
+  // Two to create a layer, two to append a record, four to write a table, and two to merge.
+  ASSERT_GE(sites.size(), 10U);
   for (const void* site : sites) {
     std::optional<std::string> complaint;
     for (std::uint64_t seed = 1; !complaint && seed <= 300; ++seed) {

@@ -84,6 +84,7 @@ class SimMachine {
 
   // Layer `id` is the files ID.data and ID.map. These throw Error as the engine does.
   void create_layer(std::uint64_t id);
+  block::Layer files_of(std::uint64_t id);
   std::shared_ptr<block::LiveLayer> open_live(std::uint64_t id);
   std::shared_ptr<const block::FrozenLayer> open_frozen(std::uint64_t id);
   block::Stack open_stack(const std::vector<std::uint64_t>& frozen,
@@ -98,7 +99,6 @@ class SimMachine {
   class Window;
   class Memory;
 
-  block::Layer files_of(std::uint64_t id);
   int begin(OsCall call, const std::string& name) const;
   Contents::File& for_change(const std::string& name);
 

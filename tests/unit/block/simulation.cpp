@@ -7,6 +7,7 @@
 #include <list>
 
 #include "block/blocking_disk.h"
+#include "block/flatten.h"
 #include "model.h"
 #include "sim_machine.h"
 
@@ -117,6 +118,7 @@ class Simulation {
   void control_step();
   void advance_snapshot();
   void commit_snapshot();
+  void flatten();
   void settle();
   void attach();
   void switch_disk();
@@ -332,7 +334,9 @@ void Simulation::control_step() {
     settling_ = false;
   } else if (choice < 70) {
     scheduler_.now += std::chrono::seconds{6};
-  } else if (choice < 80) {
+  } else if (choice < 75) {
+    flatten();
+  } else if (choice < 85) {
     settle();
     const auto& disk = attached();
     if (inspect(machine_.contents, disk.frozen, disk.open) != disk.model.current()) {
@@ -383,6 +387,20 @@ void Simulation::commit_snapshot() {
   books_.snapshots.push_back({disk.frozen, values});
   disk.model.note_flushed(snapshot_began_);
   ++outcome_.snapshots;
+  check_power_cut();
+}
+
+void Simulation::flatten() {
+  Ids frozen = attached().frozen;
+  if (frozen.size() < 2 || attached().open.size() > 1) return;
+  const Ids top{frozen.begin() + static_cast<std::ptrdiff_t>(random_() % (frozen.size() - 1)),
+                frozen.end()};
+  frozen.resize(frozen.size() - top.size());
+  frozen.push_back(new_layer());
+  block::merge_layers(*machine_.open_stack(top, {}).frozen, machine_.files_of(frozen.back()), {});
+  attached().frozen = frozen;
+  disk_->restack(*machine_.open_stack(frozen, {}).frozen);
+  ++outcome_.merges;
   check_power_cut();
 }
 

@@ -1,7 +1,7 @@
 // Drives the real engine on a simulated machine with seeded, random work, many requests in flight:
-// reads, writes, zeroes, flushes, snapshots, forks, rollbacks, and restarts after a kill or a power
-// cut. At every call that changes storage it also cuts the power of a copy, and checks what is
-// left.
+// reads, writes, zeroes, flushes, snapshots, forks, rollbacks, merges, and restarts after a kill or
+// a power cut. At every call that changes storage it also cuts the power of a copy, and checks what
+// is left.
 #pragma once
 #include <array>
 #include <cstdint>
@@ -28,14 +28,16 @@ struct SimOutcome {
   unsigned snapshots = 0;
   unsigned forks = 0;
   unsigned rollbacks = 0;
+  unsigned merges = 0;
   unsigned restarts = 0;
   unsigned mapped_stores = 0;
   unsigned mapped_loads = 0;
 
-  static constexpr std::array kCounts{&SimOutcome::power_cuts,    &SimOutcome::power_cuts_in_flight,
-                                      &SimOutcome::snapshots,     &SimOutcome::forks,
-                                      &SimOutcome::rollbacks,     &SimOutcome::restarts,
-                                      &SimOutcome::mapped_stores, &SimOutcome::mapped_loads};
+  static constexpr std::array kCounts{&SimOutcome::power_cuts,  &SimOutcome::power_cuts_in_flight,
+                                      &SimOutcome::snapshots,   &SimOutcome::forks,
+                                      &SimOutcome::rollbacks,   &SimOutcome::merges,
+                                      &SimOutcome::restarts,    &SimOutcome::mapped_stores,
+                                      &SimOutcome::mapped_loads};
 };
 
 SimOutcome simulate(const SimOptions& options);

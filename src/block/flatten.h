@@ -1,0 +1,23 @@
+// Merging adjacent frozen layers into one that reads the same. The owner table makes finding a
+// block cheap at any depth, but each layer still costs descriptors, and page tables for its
+// windows.
+#pragma once
+#include <optional>
+#include <span>
+
+#include "block/stack.h"
+#include "os/progress.h"
+
+namespace lamella::block {
+
+// Given the data bytes of a stack's layers, oldest first: the first of those to merge with all
+// above it, or none. A layer is copied only along with at least as many bytes from above it, so
+// each byte is copied a logarithmic number of times, and a large shared layer is left alone. So is
+// the bottom.
+std::optional<std::size_t> first_to_merge(std::span<const std::uint64_t> data_bytes);
+
+// Writes the merge into `target`, a new and empty layer, and seals it. Blocks; throws Error or
+// whatever `progress` does.
+void merge_layers(const FrozenLayers& layers, const Layer& target, const Progress& progress);
+
+}  // namespace lamella::block
