@@ -1,0 +1,1 @@
+lamella_test(os SOURCES os_test.cpp LINK lamella_os)

@@ -1,0 +1,104 @@
+#include <fcntl.h>
+#include <gtest/gtest.h>
+
+#include <climits>
+
+#include "os/error.h"
+#include "os/files.h"
+#include "os/posix_storage.h"
+#include "os/process.h"
+#include "os/size_text.h"
+#include "os/thread_pool.h"
+
+namespace lamella::os {
+namespace {
+
+class PosixFile : public testing::Test {
+ protected:
+  std::shared_ptr<File> open(const char* name) const {
+    return make_posix_file(open_file(directory.path() / name, O_RDWR | O_CREAT));
+  }
+
+  TemporaryDirectory directory;
+};
+
+TEST_F(PosixFile, AMappingThatFaultsFailsTheCopyAndNotTheProcess) {
+  const auto file = open("file");
+  ASSERT_EQ(file->resize(4096), 0);
+  const auto window = file->map(0, 8192, Access::read_write);
+  char byte = 'x';
+  for (int again = 0; again < 2; ++again) {
+    EXPECT_FALSE(window->store(4096, &byte, 1));
+    EXPECT_FALSE(window->load(4096, &byte, 1));
+    EXPECT_TRUE(window->store(0, &byte, 1));
+  }
+}
+
+TEST_F(PosixFile, TransfersMoreBuffersThanOneCallTakes) {
+  std::vector<std::byte> written(3 * IOV_MAX);
+  std::vector<iovec> parts;
+  for (std::byte& byte : written) {
+    byte = static_cast<std::byte>(parts.size() % 251);
+    parts.push_back({&byte, 1});
+  }
+  const auto file = open("file");
+  ASSERT_EQ(file->write(5, parts), 0);
+
+  const auto copy = open("copy");
+  ASSERT_EQ(copy->copy_from(*file, 5, written.size()), 0);
+  std::vector<std::byte> read(written.size());
+  EXPECT_EQ(copy->read_bytes(5, read), 0);
+  EXPECT_EQ(read, written);
+  EXPECT_EQ(copy->read_bytes(6, read), ENODATA);
+}
+
+TEST(PendingFile, ReplacesTheOldFileOnlyOnCommit) {
+  const TemporaryDirectory directory;
+  const Path path = directory.path() / "file";
+  for (const std::string text : {"first", "second", "abandoned"}) {
+    PendingFile file{path};
+    write_all(file.fd(), text);
+    if (text != "abandoned") file.commit();
+  }
+  EXPECT_EQ(read_file(path), "second");
+  EXPECT_EQ(std::ranges::distance(std::filesystem::directory_iterator{directory.path()}), 1);
+}
+
+TEST(Process, InheritsOnlyTheDescriptorsThatItIsGiven) {
+  const Fd stray{::open("/dev/null", O_RDONLY)};  // Not close-on-exec.
+  const Fd high{::fcntl(stray.get(), F_DUPFD, 50)};
+  const auto status_of = [&](const std::string& script) {
+    return Process::spawn({{"sh", "-c", script}, {-1, -1, -1, high.get()}}).wait();
+  };
+  EXPECT_EQ(status_of("test -e /proc/self/fd/3"), 0);
+  EXPECT_EQ(status_of(fmt::format("test -e /proc/self/fd/{}", high.get())), 1);
+  EXPECT_EQ(status_of("kill -9 $$"), 137);
+  EXPECT_THROW(Process::spawn({{"/no/such/program"}}), Error);
+}
+
+TEST(ThreadPool, RunsWorkElsewhereAndItsEndAtHome) {
+  EventLoop loop;
+  ThreadPool pool{loop, 4};
+  const auto home = std::this_thread::get_id();
+  int left = 1000;
+  for (int i = 0; i < 1000; ++i) {
+    pool.offload([&] { EXPECT_NE(std::this_thread::get_id(), home); },
+                 [&] {
+                   EXPECT_EQ(std::this_thread::get_id(), home);
+                   if (--left == 0) loop.stop();
+                 });
+  }
+  loop.run();
+  EXPECT_EQ(left, 0);
+}
+
+TEST(SizeText, RoundsAFractionOfAByteUpAndPrintsOneDecimal) {
+  EXPECT_EQ(parse_size(" .5k\r\n"), 512U);
+  EXPECT_EQ(parse_size("0.001 KiB"), 2U);
+  EXPECT_EQ(format_size(1023), "1023 B");
+  EXPECT_EQ(format_size(1536), "1.5 KiB");
+  EXPECT_EQ(format_size((1 << 20) - 1), "1 MiB");
+}
+
+}  // namespace
+}  // namespace lamella::os
