@@ -1,5 +1,6 @@
 // The one asynchronous disk interface that every transport sits on.
 #pragma once
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -20,6 +21,12 @@ enum class [[nodiscard]] IoStatus : std::uint8_t {
   no_space,
   io_error,
 };
+
+// For an errno, or 0.
+constexpr IoStatus status_of(int cause) {
+  if (cause == 0) return IoStatus::ok;
+  return cause == ENOSPC || cause == EDQUOT ? IoStatus::no_space : IoStatus::io_error;
+}
 
 enum class Operation : std::uint8_t {
   read,

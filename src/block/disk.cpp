@@ -3,14 +3,6 @@
 #include "os/error.h"
 
 namespace lamella::block {
-namespace {
-
-IoStatus status_of(int cause) {
-  if (cause == 0) return IoStatus::ok;
-  return cause == ENOSPC || cause == EDQUOT ? IoStatus::no_space : IoStatus::io_error;
-}
-
-}  // namespace
 
 Disk::Disk(os::Scheduler& scheduler, std::uint64_t size, Stack stack)
     : scheduler_(scheduler),
@@ -26,7 +18,7 @@ Disk::Disk(os::Scheduler& scheduler, std::uint64_t size, Stack stack)
   }
   writer_.measure_lower_layers();
   grow(size);
-  seal([](IoStatus) {});
+  seal([](int) {});
 }
 
 void Disk::grow(std::uint64_t size) {

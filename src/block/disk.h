@@ -44,8 +44,8 @@ class Disk final : public Device {
   // Follow it with seal().
   void cut(std::shared_ptr<LiveLayer> next) { stack_.open.push_back(std::move(next)); }
   // Makes what was cut off durable and frozen, while requests go on. A layer that turns out to be
-  // empty leaves the stack.
-  void seal(std::function<void(IoStatus)> done) { syncer_.seal(std::move(done)); }
+  // empty leaves the stack. Calls back with an errno or 0.
+  void seal(std::function<void(int)> done) { syncer_.seal(std::move(done)); }
 
   // Swaps the frozen layers for others that read the same.
   void restack(FrozenLayers frozen);

@@ -62,15 +62,26 @@ LiveLayer::Capture LiveLayer::capture() {
 int LiveLayer::persist(const Capture& capture) {
   const bool table = capture.whole || (!capture.changes.empty() && log_.needs_table());
   const int cause = table ? log_.commit_table(tree_, false) : log_.commit_changes(capture.changes);
-  if (cause != 0) distrust();
+  note_sync(log_.sync_failure());
   return cause;
 }
 
 int LiveLayer::seal() {
   const int cause = log_.commit_table(tree_, true);
-  if (cause != 0) distrust();
+  note_sync(log_.sync_failure());
   data->set_readahead(os::Readahead::on);
   return cause;
+}
+
+int LiveLayer::write_back(const Extent& extent) {
+  note_sync(data->write_back(start_of(extent.first), start_of(extent.count())));
+  return sync_failure_;
+}
+
+void LiveLayer::note_sync(int cause) {
+  if (cause == 0) return;
+  sync_failure_ = cause;
+  tree_.set_trusted(false);
 }
 
 std::shared_ptr<const FrozenLayer> LiveLayer::frozen() const {

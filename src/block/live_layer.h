@@ -43,22 +43,32 @@ class LiveLayer : public Layer {
   bool dirty() const { return dirty_; }
   Capture capture();
 
-  // These block, and return an errno or 0. A failure is final: the kernel may have dropped the
-  // pages, and would report success on a second try.
+  // These block, and return an errno or 0.
   [[nodiscard]] int persist(const Capture& capture);
   [[nodiscard]] int seal();
-  // After a failed sync: the next opening goes back to what is durable.
-  void distrust() noexcept { tree_.set_trusted(false); }
+  // Sends data to the device ahead of a seal.
+  [[nodiscard]] int write_back(const Extent& extent);
+
+  // The errno of a failed sync. It is final, and the next opening goes back to what is durable.
+  int sync_failure() const { return sync_failure_; }
+  // After any other failure to persist, such as a full host: the next capture makes up for it.
+  void recapture() {
+    dirty_ = true;
+    pending_ = {.whole = true};
+  }
 
   // After seal().
   std::shared_ptr<const FrozenLayer> frozen() const;
 
  private:
+  void note_sync(int cause);
+
   StateTree tree_;
   MapLog log_;
   // An earlier process may have left anything unsynced.
   bool dirty_ = true;
   Capture pending_{.whole = true};
+  int sync_failure_ = 0;
 };
 
 }  // namespace lamella::block

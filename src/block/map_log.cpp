@@ -18,7 +18,7 @@ bool MapLog::needs_table() const {
 }
 
 int MapLog::commit_changes(std::span<const StoredExtent> changes) {
-  if (const int cause = data_.sync()) return cause;
+  if (const int cause = data_.sync()) return give_up(cause);
   if (changes.empty()) return 0;
 
   auto record = encode_record(changes, header_.generation, log_end_);
@@ -26,19 +26,23 @@ int MapLog::commit_changes(std::span<const StoredExtent> changes) {
   log_end_ += record.size();
   if (log_end_ > map_.size()) record.resize(next_boundary(log_end_, kLogStepBytes) - offset);
   if (const int cause = map_.write_bytes(offset, record)) return cause;
-  return map_.sync();
+  return give_up(map_.sync());
 }
 
 int MapLog::commit_table(const StateTree& tree, bool sealed) {
   if (const int cause = settle_header()) return cause;
   // The table comes before the data's sync, so that it names no block written after that began.
   MapHeader next;
-  if (const int cause = write_table(tree, next)) return cause;
+  const std::uint64_t size = next_boundary(map_.size() - 1, kSectorBytes);
+  if (const int cause = write_table(tree, next)) {
+    (void)map_.resize(size);  // Or each try would leave its part of a table behind.
+    return cause;
+  }
   next.sealed = sealed ? 1 : 0;
-  if (const int cause = data_.sync()) return cause;
-  if (const int cause = map_.sync()) return cause;
-  if (const int cause = write_header(map_, next)) return cause;
-  if (const int cause = map_.sync()) return cause;
+  if (const int cause = data_.sync()) return give_up(cause);
+  if (const int cause = map_.sync()) return give_up(cause);
+  if (const int cause = write_header(map_, next)) return give_up(cause);
+  if (const int cause = map_.sync()) return give_up(cause);
 
   free_old_generation(std::exchange(header_, next));
   log_end_ = header_.log_offset();
@@ -50,7 +54,7 @@ int MapLog::commit_table(const StateTree& tree, bool sealed) {
 int MapLog::settle_header() {
   if (log_end_ != 0 || header_.generation == MapHeader{}.generation) return 0;
   if (const int cause = write_header(map_, header_)) return cause;
-  return map_.sync();
+  return give_up(map_.sync());
 }
 
 int MapLog::write_table(const StateTree& tree, MapHeader& written) {

@@ -9,7 +9,7 @@
 
 namespace lamella::block {
 
-// Threads: one at a time, which may block. Calls return an errno or 0; after a failure, stop.
+// Threads: one at a time, which may block. Calls return an errno or 0.
 class MapLog {
  public:
   MapLog(os::File& data, os::File& map, const MapHeader& header)
@@ -20,12 +20,17 @@ class MapLog {
   // the log has outgrown the table.
   bool needs_table() const;
 
+  // The errno of a failed sync, which is final: the kernel may have dropped the pages, and would
+  // report success on a second try. After any other failure, commit_table() may be tried.
+  int sync_failure() const { return sync_failure_; }
+
   // Makes the data durable, then these changes.
   [[nodiscard]] int commit_changes(std::span<const StoredExtent> changes);
   // Makes the data durable, then the whole tree, which may be changing meanwhile.
   [[nodiscard]] int commit_table(const StateTree& tree, bool sealed);
 
  private:
+  int give_up(int cause) { return sync_failure_ = cause; }
   int settle_header();
   int write_table(const StateTree& tree, MapHeader& written);
   void free_old_generation(const MapHeader& old);
@@ -35,6 +40,7 @@ class MapLog {
   MapHeader header_;
   // Zero until this process has written a table.
   std::uint64_t log_end_ = 0;
+  int sync_failure_ = 0;
 };
 
 }  // namespace lamella::block

@@ -25,9 +25,9 @@ struct OwnedRun {
 
 // What the open layers say, from the top down. It does no I/O.
 inline OwnedRun open_run_at(const Stack& stack, BlockIndex first, BlockIndex limit) {
-  for (auto layer = stack.open.rbegin(); layer != stack.open.rend(); ++layer) {
-    const Extent run = (*layer)->tree().run_at(first, limit);
-    if (run.state == BlockState::data) return {run, layer->get()};
+  for (std::size_t i = stack.open.size(); i-- > 0;) {
+    const Extent run = stack.open[i]->tree().run_at(first, limit);
+    if (run.state == BlockState::data) return {run, stack.open[i].get()};
     if (run.state == BlockState::zero) return {run};
     limit = run.end;
   }

@@ -93,6 +93,11 @@ StateTree::StateTree(std::unique_ptr<os::LastingMemory> memory)
   store(head.root, static_cast<Entry>(BlockState::inherited));
 }
 
+void StateTree::vouch_for(os::LastingMemory& memory) noexcept {
+  if (memory.size() >= sizeof(Header))
+    store(reinterpret_cast<Header*>(memory.data())->era, memory.era());
+}
+
 void StateTree::set_trusted(bool trusted) noexcept { store(header().trusted, trusted ? 1 : 0); }
 
 StateTree::Header& StateTree::header() const noexcept { return *reinterpret_cast<Header*>(base_); }

@@ -18,6 +18,9 @@ class StateTree {
   // Throws Error.
   explicit StateTree(std::unique_ptr<os::LastingMemory> memory);
 
+  // Moves a tree into the memory's era, for a caller who knows that nothing was lost in between.
+  static void vouch_for(os::LastingMemory& memory) noexcept;
+
   // Whether this is the tree of an earlier process, with changes that may not be durable yet.
   bool resumed() const noexcept { return resumed_; }
   // Whether the next process may take this tree over.

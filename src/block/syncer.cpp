@@ -21,6 +21,11 @@ Extent next_slice(const StateTree& tree, BlockIndex first, BlockIndex data_block
   return {};
 }
 
+void finish_all(std::vector<Request*>& requests, int cause) {
+  for (Request* request : requests) request->finish(status_of(cause));
+  requests.clear();
+}
+
 }  // namespace
 
 void Syncer::flush(Request& request) {
@@ -29,28 +34,31 @@ void Syncer::flush(Request& request) {
   advance();
 }
 
-void Syncer::seal(std::function<void(IoStatus)> done) {
+void Syncer::seal(std::function<void(int)> done) {
   awaiting_seal_.push_back(std::move(done));
   advance();
 }
 
 void Syncer::advance() {
   if (!busy_) {
-    const bool failed = failure_ != 0;
-    if (!failed && stack_.open.size() > 1) {
+    if (failure_ == 0 && stack_.open.size() > 1) {
       start_seal();
-    } else if (!failed && !waiting_.empty() && stack_.open.back()->dirty()) {
+    } else if (failure_ == 0 && !waiting_.empty() && stack_.open.back()->dirty()) {
       start_flush();
-    } else if (!waiting_.empty()) {
-      for (Request* request : std::exchange(waiting_, {})) {
-        request->finish(failed ? IoStatus::io_error : IoStatus::ok);
-      }
+    } else {
+      finish_all(waiting_, failure_);
     }
   }
-  // Last, because these may call the disk.
-  if (failure_ == 0 && stack_.open.size() > 1) return;
-  const IoStatus status = stack_.open.size() > 1 ? IoStatus::io_error : IoStatus::ok;
-  for (const auto& done : std::exchange(awaiting_seal_, {})) done(status);
+  if (stack_.open.size() <= 1) {
+    report_seal(0);
+  } else if (failure_ != 0) {
+    report_seal(failure_);
+  }
+}
+
+// Only as the last step of anything, because these may call the disk.
+void Syncer::report_seal(int cause) {
+  for (const auto& done : std::exchange(awaiting_seal_, {})) done(cause);
 }
 
 void Syncer::start_flush() {
@@ -61,14 +69,12 @@ void Syncer::start_flush() {
   capture_ = layer->capture();
   windows_.forget_dirty_pages();
   scheduler_.offload([this, layer] { outcome_ = layer->persist(capture_); },
-                     [this] {
+                     [this, layer] {
                        busy_ = false;
-                       failure_ = outcome_;
+                       failure_ = layer->sync_failure();
                        capture_ = {};
-                       for (Request* request : flushing_) {
-                         request->finish(failure_ == 0 ? IoStatus::ok : IoStatus::io_error);
-                       }
-                       flushing_.clear();
+                       if (outcome_ != 0) layer->recapture();
+                       finish_all(flushing_, outcome_);
                        advance();
                      });
 }
@@ -83,23 +89,25 @@ void Syncer::start_seal() {
         // Unmapped pages are cleaned without interrupting the home thread to protect each one.
         unmapping_.clear();
         outcome_ = write_back_gently(*layer);
-        if (outcome_ == 0) {
-          outcome_ = layer->seal();
-        } else {
-          layer->distrust();
-        }
+        if (outcome_ == 0) outcome_ = layer->seal();
       },
-      [this] {
+      [this, layer] {
         busy_ = false;
-        failure_ = outcome_;
-        if (failure_ == 0) on_sealed_();
-        advance();
+        failure_ = layer->sync_failure();
+        if (outcome_ == 0) {
+          on_sealed_();
+          advance();
+          return;
+        }
+        // Unless that was final, the next flush or seal tries again.
+        finish_all(waiting_, outcome_);
+        report_seal(outcome_);
       });
 }
 
 // One sync of a large backlog fills the device's queue, and the guest's reads wait behind all of
 // it.
-int Syncer::write_back_gently(const LiveLayer& layer) {
+int Syncer::write_back_gently(LiveLayer& layer) {
   for (BlockIndex at = 0; !hurry_;) {
     const bool guest_is_busy = active_.exchange(false);
     const Extent slice =
@@ -107,9 +115,7 @@ int Syncer::write_back_gently(const LiveLayer& layer) {
     if (slice.count() == 0) break;
 
     const auto began = std::chrono::steady_clock::now();
-    if (const int cause = layer.data->write_back(start_of(slice.first), start_of(slice.count()))) {
-      return cause;
-    }
+    if (const int cause = layer.write_back(slice)) return cause;
     const auto took = std::chrono::duration_cast<std::chrono::microseconds>(
         std::chrono::steady_clock::now() - began);
     // In proportion, so that slices that were clean already cost nothing.

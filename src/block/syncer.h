@@ -23,8 +23,8 @@ class Syncer {
 
   // Finishes the request once all that has been applied so far is durable.
   void flush(Request& request);
-  // Seals every open layer but the live one, and calls back when none is left.
-  void seal(std::function<void(IoStatus)> done);
+  // Seals every open layer but the live one, and calls back with an errno or 0.
+  void seal(std::function<void(int)> done);
 
   // Tells a seal to leave room for the guest.
   void note_activity() { active_.store(true, std::memory_order_relaxed); }
@@ -34,9 +34,10 @@ class Syncer {
 
  private:
   void advance();
+  void report_seal(int cause);
   void start_flush();
   void start_seal();
-  int write_back_gently(const LiveLayer& layer);
+  int write_back_gently(LiveLayer& layer);
 
   os::Scheduler& scheduler_;
   const Stack& stack_;
@@ -44,7 +45,7 @@ class Syncer {
   std::function<void()> on_sealed_;
 
   std::vector<Request*> waiting_;
-  std::vector<std::function<void(IoStatus)>> awaiting_seal_;
+  std::vector<std::function<void(int)>> awaiting_seal_;
   bool busy_ = false;
   int failure_ = 0;
 

@@ -43,16 +43,19 @@ void require_free(catalog::Transaction& transaction, const Attachment& wanted, b
 void forget(Host& host, const Attachment& attachment) {
   auto transaction = host.catalog.begin();
   transaction.remove_attachment(attachment);
+  if (attachment.snapshot || attachment.throwaway) transaction.drop_unused_merged_layers();
   transaction.commit();
   host.workers.remove(attachment);
 }
 
-// For a disk whose worker did not flush it. Returns an errno or 0.
+// For a disk whose worker did not flush it. Returns the errno of a failed sync, or 0.
 int flush_in_place(Host& host, const catalog::Disk& disk) {
   for (const auto& id : {disk.live_layer, disk.next_layer}) {
     if (!id) continue;
     const auto layer = host.layers.load_open(*id);
-    if (const int cause = layer->persist(layer->capture())) return cause;
+    const int cause = layer->persist(layer->capture());
+    if (layer->sync_failure() != 0) return cause;
+    check(cause, fmt::format("cannot flush '{}'", disk.name));
   }
   return 0;
 }
@@ -117,9 +120,9 @@ void end_attachment(Host& host, const Attachment& attachment, bool force) {
   int failure = last ? last->sync_failure : 0;
   if (keeps_data) {
     const catalog::Disk disk = host.catalog.begin().find_disk(attachment.name).value();
-    bool flushed = last.has_value();
+    bool flushed = false;
     try {
-      if (!flushed) failure = flush_in_place(host, disk);
+      if (failure == 0 && (!last || last->unflushed != 0)) failure = flush_in_place(host, disk);
       flushed = failure == 0;
     } catch (const Error& error) {
       if (!force) throw;

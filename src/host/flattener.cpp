@@ -13,8 +13,8 @@ namespace {
 // A merge is a luxury, so it never takes more than this share of the host's free space.
 constexpr std::uint64_t kShareOfFreeSpace = 4;
 
-std::vector<catalog::FrozenLayer> stack_beneath(Host& host, const Attachment& attachment) {
-  auto transaction = host.catalog.begin();
+std::vector<catalog::FrozenLayer> stack_beneath(catalog::Transaction& transaction,
+                                                const Attachment& attachment) {
   if (attachment.snapshot) return transaction.stack_of(attachment.snapshot);
   const auto disk = transaction.find_disk(attachment.name);
   return transaction.stack_of(disk ? disk->parent : std::nullopt);
@@ -22,7 +22,10 @@ std::vector<catalog::FrozenLayer> stack_beneath(Host& host, const Attachment& at
 
 // Returns whether it made a merged layer. It takes no name's lock, so it holds up nothing.
 bool merge_top(Host& host, const Attachment& attachment, const std::stop_token& stop) {
-  const auto stack = stack_beneath(host, attachment);
+  const auto stack = [&] {
+    auto transaction = host.catalog.begin();
+    return stack_beneath(transaction, attachment);
+  }();
   std::vector<std::uint64_t> sizes;
   sizes.reserve(stack.size());
   for (const auto& layer : stack) sizes.push_back(layer.data_bytes);
@@ -54,14 +57,19 @@ bool merge_top(Host& host, const Attachment& attachment, const std::stop_token& 
 void restack(Host& host, const Attachment& attachment) {
   const auto guard = host.locks.lock({attachment.name});
   if (!host.workers.state_of(attachment)) return;
-  // After an interrupted snapshot the worker may have a layer that the catalog's stack lacks.
-  const auto disk = host.catalog.begin().find_disk(attachment.name);
-  if (disk && disk->next_layer) return;
-  const auto stack = stack_beneath(host, attachment);
   auto [client, status] = host.workers.connect(attachment);
-  if (status.frozen_layers <= stack.size()) return;
-  host.workers.stage(client, stack);
-  client.call({.command = worker::Command::restack});
+  std::vector<LayerFiles::Descriptors> files;
+  {
+    auto transaction = host.catalog.begin();
+    // After an interrupted snapshot the worker may have a layer that the catalog's stack lacks.
+    const auto disk = transaction.find_disk(attachment.name);
+    if (disk && disk->next_layer) return;
+    const auto stack = stack_beneath(transaction, attachment);
+    if (status.frozen_layers <= stack.size()) return;
+    files = host.layers.frozen_descriptors(stack);
+  }
+  Workers::stage(client, files);
+  client.call({.command = worker::Command::restack}, {}, worker::Client::kPrompt);
 }
 
 }  // namespace

@@ -32,8 +32,8 @@ LayerId random_id() {
                                                               8'999'999'999'999'999}(source)};
 }
 
-block::Layer layer_of(LayerId id, LayerFiles::Descriptors& files) {
-  return {number_of(id), os::make_posix_file(std::move(files.data)),
+block::Layer layer_of(LayerFiles::Descriptors& files) {
+  return {number_of(files.id), os::make_posix_file(std::move(files.data)),
           os::make_posix_file(std::move(files.map))};
 }
 
@@ -53,11 +53,11 @@ void lock_for_writing(int fd, LayerId id) {
 }  // namespace
 
 LayerFiles::NewLayer::NewLayer(LayerFiles& files) : files_(files), id_(random_id()) {
-  Descriptors made;
+  Descriptors made{id_};
   made.data = os::open_file(files.path_of(id_, kData), O_RDWR | O_CREAT | O_EXCL);
   OnExit undo{[this] { files_.remove({id_}); }};
   made.map = os::open_file(files.path_of(id_, kMap), O_RDWR | O_CREAT | O_EXCL);
-  block::format_layer(layer_of(id_, made));
+  block::format_layer(layer_of(made));
   os::sync_directory(files.directory_);
   undo.dismiss();
 }
@@ -75,11 +75,20 @@ os::Path LayerFiles::path_of(LayerId id, std::string_view suffix) const {
 }
 
 LayerFiles::Descriptors LayerFiles::frozen_descriptors(LayerId id) const {
-  return {os::open_file(path_of(id, kData), O_RDONLY), os::open_file(path_of(id, kMap), O_RDONLY)};
+  return {id, os::open_file(path_of(id, kData), O_RDONLY),
+          os::open_file(path_of(id, kMap), O_RDONLY)};
+}
+
+std::vector<LayerFiles::Descriptors> LayerFiles::frozen_descriptors(
+    std::span<const catalog::FrozenLayer> stack) const {
+  std::vector<Descriptors> files;
+  files.reserve(stack.size());
+  for (const auto& layer : stack) files.push_back(frozen_descriptors(layer.id));
+  return files;
 }
 
 LayerFiles::Descriptors LayerFiles::open_descriptors(LayerId id) const {
-  Descriptors files{os::open_file(path_of(id, kData), O_RDWR),
+  Descriptors files{id, os::open_file(path_of(id, kData), O_RDWR),
                     os::open_file(path_of(id, kMap), O_RDWR)};
   lock_for_writing(files.map.get(), id);
   files.working_state = os::open_file(path_of(id, kWorkingState), O_RDWR | O_CREAT);
@@ -88,7 +97,7 @@ LayerFiles::Descriptors LayerFiles::open_descriptors(LayerId id) const {
 
 std::shared_ptr<const block::FrozenLayer> LayerFiles::load_frozen(LayerId id) const {
   Descriptors files = frozen_descriptors(id);
-  return std::make_shared<const block::FrozenLayer>(layer_of(id, files));
+  return std::make_shared<const block::FrozenLayer>(layer_of(files));
 }
 
 block::FrozenLayers LayerFiles::load_frozen(std::span<const catalog::FrozenLayer> stack) const {
@@ -98,15 +107,15 @@ block::FrozenLayers LayerFiles::load_frozen(std::span<const catalog::FrozenLayer
 }
 
 block::Layer LayerFiles::load_new(const NewLayer& layer) const {
-  Descriptors files{os::open_file(path_of(layer.id(), kData), O_RDWR),
+  Descriptors files{layer.id(), os::open_file(path_of(layer.id(), kData), O_RDWR),
                     os::open_file(path_of(layer.id(), kMap), O_RDWR)};
-  return layer_of(layer.id(), files);
+  return layer_of(files);
 }
 
 std::shared_ptr<block::LiveLayer> LayerFiles::load_open(LayerId id) const {
   Descriptors files = open_descriptors(id);
   auto memory = os::make_lasting_memory(std::move(files.working_state));
-  return std::make_shared<block::LiveLayer>(layer_of(id, files), std::move(memory));
+  return std::make_shared<block::LiveLayer>(layer_of(files), std::move(memory));
 }
 
 void LayerFiles::seal(LayerId id) const {
@@ -130,6 +139,11 @@ void LayerFiles::check_file_size(std::uint64_t bytes) const {
   if (::ftruncate(probe.fd(), static_cast<off_t>(block::start_of(block::blocks_for(bytes)))) != 0) {
     fail_errno("cannot keep a disk of {} in {}", format_size(bytes), directory_.native());
   }
+}
+
+void LayerFiles::vouch_for_working_state(LayerId id) const {
+  os::Fd fd{::open(path_of(id, kWorkingState).c_str(), O_RDWR | O_CLOEXEC)};
+  if (fd) block::StateTree::vouch_for(*os::make_lasting_memory(std::move(fd)));
 }
 
 void LayerFiles::drop_working_state(LayerId id) const noexcept {

@@ -18,6 +18,7 @@ using catalog::LayerId;
 class LayerFiles {
  public:
   struct Descriptors {
+    LayerId id{};
     os::Fd data;
     os::Fd map;
     // Only for an open layer.
@@ -45,6 +46,8 @@ class LayerFiles {
   explicit LayerFiles(os::Path directory);
 
   Descriptors frozen_descriptors(LayerId id) const;
+  // Call it within the transaction that gave the stack, or a merged layer may be gone by then.
+  std::vector<Descriptors> frozen_descriptors(std::span<const catalog::FrozenLayer> stack) const;
   // They carry a lock that refuses a second writer until they are closed.
   Descriptors open_descriptors(LayerId id) const;
 
@@ -62,6 +65,8 @@ class LayerFiles {
   // Refuses a disk that is larger than a file can be here.
   void check_file_size(std::uint64_t bytes) const;
 
+  // For a layer that a living worker has open, perhaps through another mount of this file system.
+  void vouch_for_working_state(LayerId id) const;
   // Once the layer's map says all that its working state does.
   void drop_working_state(LayerId id) const noexcept;
   // In the background, since unlinking a scattered file takes seconds.

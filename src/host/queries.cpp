@@ -112,9 +112,8 @@ AttachmentStatus status_of(Host& host, const Attachment& attachment) {
     status.clients = reply->clients;
     if (reply->sync_failure != 0) {
       status.error =
-          system_failure(reply->sync_failure,
-                         "writes are refused until it is attached again, as a sync failed")
-              .what();
+          fmt::format("a sync failed ({}), so writes are refused; detach it and attach it again",
+                      std::generic_category().message(reply->sync_failure));
     }
   } else if (const auto state = host.workers.state_of(attachment)) {
     const bool alive = state->process && !state->process->ends_within({});

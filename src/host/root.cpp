@@ -1,6 +1,7 @@
 #include "host/root.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <charconv>
@@ -30,7 +31,6 @@ os::Path default_path() {
 }  // namespace
 
 Root Root::locate(const std::optional<os::Path>& chosen) {
-  if (chosen && chosen->empty()) fail(ErrorCode::invalid, "--root is empty; name a directory");
   const os::Path path = os::resolved(chosen ? *chosen : default_path());
   return Root{path.has_filename() ? path : path.parent_path()};
 }
@@ -71,6 +71,11 @@ void Root::check_format() const {
 
 void Root::prepare() const {
   check_format();
+  // Even root must not: the files that its daemon made would lock the owner out.
+  if (struct stat info{}; ::stat(layers().c_str(), &info) == 0 && info.st_uid != ::geteuid()) {
+    fail(ErrorCode::unsupported, "the root {} belongs to user {}; run the command as that user",
+         path_.native(), info.st_uid);
+  }
   os::make_directories(layers());
   os::make_directories(path_ / "run");
   if (!std::filesystem::exists(format_file())) {

@@ -70,12 +70,12 @@ bool switch_layers(Host& host, std::span<Cut> cuts) {
     for (Cut* cut : pending) {
       cut->worker->begin({.command = Command::hold, .value = kHoldMilliseconds});
     }
-    for (Cut* cut : pending) cut->worker->end();
+    for (Cut* cut : pending) cut->worker->end(worker::Client::kPrompt);
   }
   bool one_instant = true;
   for (Cut* cut : pending) cut->worker->begin({.command = Command::cut});
   for (Cut* cut : pending) {
-    const auto reply = cut->worker->end();
+    const auto reply = cut->worker->end(worker::Client::kPrompt);
     cut->taken.pause = std::chrono::nanoseconds{reply.pause_ns};
     one_instant = one_instant && (!together || reply.held != 0);
   }
@@ -217,6 +217,7 @@ std::optional<std::string> roll_back(Host& host, const std::string& ref, bool di
   restored.created = cut->disk.created;
   if (fresh) restored.live_layer = fresh->id();
   transaction.put_disk(restored);
+  transaction.drop_unused_merged_layers();
   if (fresh) fresh->keep();
   transaction.commit();
 

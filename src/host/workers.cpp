@@ -108,9 +108,12 @@ std::optional<os::Process> Workers::adopt(Entry& entry) try {
   auto process = os::Process::find(static_cast<pid_t>(reply.pid));
   if (!process || descriptors.size() < 2) return std::nullopt;
 
-  // The last daemon may have died between recording a resize and passing it on.
   if (const auto disk = catalog_.begin().find_disk(attachment.name); disk && !attachment.snapshot) {
-    client.call({.command = Command::grow, .value = disk->size_bytes});
+    // The last daemon may have died between recording a resize and passing it on.
+    client.call({.command = Command::grow, .value = disk->size_bytes}, {}, Client::kPrompt);
+    for (const auto& layer : {disk->live_layer, disk->next_layer}) {
+      if (layer) layers_.vouch_for_working_state(*layer);
+    }
   }
   entry.listener = std::move(descriptors[0]);
   entry.state_file = std::move(descriptors[1]);
@@ -118,6 +121,13 @@ std::optional<os::Process> Workers::adopt(Entry& entry) try {
   return process;
 } catch (const worker::Unreachable&) {
   return std::nullopt;  // If it only hangs, its socket and its lock still keep a second one out.
+}
+
+// A worker of an earlier daemon that was too slow to answer adopt() serves all the same.
+std::optional<os::Process> Workers::find_unadopted(const Attachment& attachment) const try {
+  return os::Process::find(client_for(attachment).worker_pid());
+} catch (const worker::Unreachable&) {
+  return std::nullopt;
 }
 
 os::Process Workers::start(Entry& entry) {
@@ -129,14 +139,14 @@ os::Process Workers::start(Entry& entry) {
   if (!entry.state_file) entry.state_file = os::make_memory_file("lamella-transport", 0);
 
   catalog::Disk disk;
-  std::vector<catalog::FrozenLayer> stack;
+  std::vector<LayerFiles::Descriptors> stack;
   {
     auto transaction = catalog_.begin();
     disk = attachment.snapshot
                ? catalog::Disk{.parent = attachment.snapshot,
                                .size_bytes = transaction.snapshot(*attachment.snapshot).size_bytes}
                : transaction.find_disk(attachment.name).value();
-    stack = transaction.stack_of(disk.parent);
+    stack = layers_.frozen_descriptors(transaction.stack_of(disk.parent));
   }
 
   const os::Path control_path = root_.worker_socket(number_of(attachment));
@@ -170,10 +180,9 @@ os::Process Workers::start(Entry& entry) {
   return process;
 }
 
-void Workers::stage(Client& client, const std::vector<catalog::FrozenLayer>& stack) const {
-  for (const auto& layer : stack) {
-    const auto files = layers_.frozen_descriptors(layer.id);
-    client.call({.command = Command::add_frozen, .value = static_cast<std::uint64_t>(layer.id)},
+void Workers::stage(Client& client, std::span<const LayerFiles::Descriptors> frozen) {
+  for (const auto& files : frozen) {
+    client.call({.command = Command::add_frozen, .value = static_cast<std::uint64_t>(files.id)},
                 {files.data.get(), files.map.get()});
   }
 }
@@ -199,7 +208,8 @@ std::pair<Client, worker::Reply> Workers::connect(const Attachment& attachment) 
 
 std::optional<worker::Reply> Workers::stop(const Attachment& attachment, const Stop& how) {
   Entry& entry = entry_of(attachment);
-  const auto process = entry.state.process;
+  const auto process =
+      entry.state.process ? entry.state.process : shared(find_unadopted(attachment));
   if (!process) return std::nullopt;
 
   std::optional<worker::Reply> last;

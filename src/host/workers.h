@@ -52,7 +52,7 @@ class Workers {
   // A connection to a worker that has just answered, with that answer.
   std::pair<worker::Client, worker::Reply> connect(const Attachment& attachment);
   // Sends frozen layers ahead of a serve or a restack.
-  void stage(worker::Client& client, const std::vector<catalog::FrozenLayer>& stack) const;
+  static void stage(worker::Client& client, std::span<const LayerFiles::Descriptors> frozen);
   // Sends an open layer ahead of a serve or a cut.
   void stage(worker::Client& client, LayerId open) const;
   // Ends the worker. Returns its last reply, or none if it died without one.
@@ -82,6 +82,7 @@ class Workers {
   Entry& entry_of(const Attachment& attachment);
   worker::Client client_for(const Attachment& attachment) const;
   std::optional<os::Process> adopt(Entry& entry);
+  std::optional<os::Process> find_unadopted(const Attachment& attachment) const;
   os::Process start(Entry& entry);
   void publish(Entry& entry, std::optional<os::Process> process);
 

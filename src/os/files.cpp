@@ -52,6 +52,7 @@ void write_all(int fd, std::string_view bytes) {
 }
 
 Path resolved(const Path& path) {
+  if (path.empty()) fail(ErrorCode::invalid, "a path is empty; name a file or a directory");
   std::error_code error;
   Path result = std::filesystem::absolute(path, error);
   if (!error) result = std::filesystem::weakly_canonical(result, error);

@@ -30,6 +30,8 @@ Reply Client::end(std::chrono::milliseconds patience) {
   return *reply;
 }
 
+pid_t Client::worker_pid() const { return os::peer_of(socket_.get()).pid; }
+
 Unreachable Client::gone() const {
   return {ErrorCode::failed,
           fmt::format("the worker of '{}' ended unexpectedly; see daemon.log in the root, and try "

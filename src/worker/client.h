@@ -35,6 +35,7 @@ class Client {
   void begin(const Request& request, std::initializer_list<int> fds = {});
   Reply end(std::chrono::milliseconds patience = kUnlimited);
 
+  pid_t worker_pid() const;
   // The descriptors that came with the last reply.
   std::vector<os::Fd> take_descriptors() { return std::move(received_); }
 

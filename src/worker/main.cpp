@@ -24,6 +24,9 @@ void run() {
   ::mallopt(M_MMAP_THRESHOLD, 128 * 1024);
   ::prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
 
+  // Listening again makes us the socket's peer, so a daemon learns our pid even if we hang.
+  ::listen(worker::kControlDescriptor, SOMAXCONN);
+
   const os::Fd termination = os::catch_termination();
   os::EventLoop loop;
   worker::Worker worker{loop, os::Fd{worker::kControlDescriptor}};

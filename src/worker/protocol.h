@@ -1,6 +1,6 @@
 // The control protocol between daemon and worker: a request, then its reply, on a SOCK_SEQPACKET
 // connection. The worker listens, so that any later daemon can find it, and serves several
-// connections at once. Fields are only ever appended, and read as zero from an older peer.
+// connections at once. Fields are only ever appended, and keep their defaults with an older peer.
 #pragma once
 #include <array>
 #include <cstdint>
@@ -61,9 +61,9 @@ struct Text {
 
 struct Request {
   std::uint32_t version = kProtocolVersion;
-  Command command{};
+  Command command = Command::status;
   std::uint64_t value = 0;
-  Transport transport{};
+  Transport transport = Transport::vhost_user;
   bool unsafe_cache = false;
   bool force = false;
   Text<269> name;
@@ -86,6 +86,8 @@ struct Reply {
   std::uint32_t held = 0;
   // For status.
   std::uint32_t frozen_layers = 0;
+  // For stop: the flush failed.
+  std::uint64_t unflushed = 0;
 };
 
 static_assert(std::has_unique_object_representations_v<Request> &&

@@ -35,7 +35,9 @@ struct Worker::FinalFlush final : block::Request {
   }
 
   void finish(block::IoStatus status) noexcept override {
-    if (requester) send(requester->socket.get(), Reply{.sync_failure = disk.sync_failure()});
+    if (requester)
+      send(requester->socket.get(), Reply{.sync_failure = disk.sync_failure(),
+                                          .unflushed = status != block::IoStatus::ok ? 1U : 0U});
     // The kernel releases mappings and descriptors faster than their destructors would.
     std::_Exit(status == block::IoStatus::ok ? EXIT_SUCCESS : EXIT_FAILURE);
   }
@@ -221,17 +223,14 @@ void Worker::cut(Connection& peer) {
 
   send(peer.socket.get(), reply);
   // Unasked, because a guest's flush waits for it even if the daemon has died.
-  disk_->seal([](block::IoStatus) {});
+  disk_->seal([](int) {});
 }
 
 void Worker::await_seal(const Peer& peer) {
-  disk_->seal([this, peer](block::IoStatus status) {
-    Reply reply;
-    if (status != block::IoStatus::ok) {
-      reply =
-          failure(system_failure(disk_->sync_failure(), fmt::format("cannot sync '{}'", name_)));
-    }
-    send(peer->socket.get(), reply);
+  disk_->seal([this, peer](int cause) {
+    send(peer->socket.get(),
+         cause == 0 ? Reply{}
+                    : failure(system_failure(cause, fmt::format("cannot sync '{}'", name_))));
   });
 }
 

@@ -32,6 +32,7 @@ def test_every_refusal_names_its_cause_and_changes_nothing(lamella, work):
     refusals = [
         ("No such file", "import", "missing.raw", "new"),
         ("empty", "import", "empty", "new"),
+        ("path is empty", "import", "", "new"),
         ("fifo", "import", "fifo", "new"),
         ("taken", "import", "in.raw", "img"),
         ("taken", "import", "in.raw", "d"),
@@ -148,6 +149,14 @@ def test_a_root_of_a_newer_format_is_left_untouched(lamella):
     for words in (["ls"], ["daemon"], ["create", "d", "--size", "1G"]):
         assert "format 2" in lamella.refuses(*words)
     assert os.listdir(lamella.root) == ["format"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="giving a directory away needs root")
+def test_no_daemon_starts_on_another_users_root(lamella):
+    (lamella.root / "layers").mkdir(parents=True)
+    os.chown(lamella.root / "layers", 12345, 12345)
+    assert "belongs to user 12345" in lamella.refuses("ls")
+    assert os.listdir(lamella.root) == ["layers"]
 
 
 def test_a_root_that_is_a_file_is_refused(lamella):

@@ -10,7 +10,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
-from driver import MIB, Lamella, connected, is_running, kill, wait_until
+import pytest
+from driver import MIB, Lamella, connected, is_running, kill, tool, wait_until
 
 
 def worker_of(lamella, disk):
@@ -69,6 +70,36 @@ def test_a_hung_worker_yields_to_force_and_its_writes_are_flushed(lamella, work)
     lamella("detach", "d", "--force")
     assert not list((lamella.root / "layers").glob("*.work"))
     assert lamella.read("d", 9) == b"unflushed"
+
+
+def test_a_worker_too_slow_to_be_adopted_is_not_taken_for_stopped(lamella):
+    lamella("create", "d", "--size", "1M")
+    lamella("snapshot", "d@zero")
+    with connected(lamella.attach_nbd("d")) as disk:
+        disk.pwrite(b"kept", 0)
+    worker = worker_of(lamella, "d")
+    lamella("shutdown")
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        assert "does not answer" in lamella.refuses("rollback", "d@zero", "--discard")
+    finally:
+        os.kill(worker, signal.SIGCONT)
+    lamella("detach", "d")
+    assert not is_running(worker)
+    assert lamella.read("d", 4) == b"kept"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="a mount namespace needs root")
+def test_a_daemon_in_another_mount_namespace_keeps_unflushed_writes(lamella):
+    lamella("create", "d", "--size", "1M")
+    socket = lamella.attach_nbd("d")
+    with connected(socket) as disk:
+        disk.pwrite(b"unflushed", 0)
+    lamella("shutdown")
+    tool("unshare", "--mount", *lamella.command("status"))
+    kill(worker_of(lamella, "d"))
+    with connected(socket) as disk:
+        assert disk.pread(9, 0) == b"unflushed"
 
 
 def test_a_reboot_ends_attachments_and_keeps_what_was_flushed(lamella, work):

@@ -84,7 +84,7 @@ class Disk : public testing::Test {
   }
   void snapshot() {
     disk->cut(next_layer());
-    disk->seal([](IoStatus status) { EXPECT_EQ(status, IoStatus::ok); });
+    disk->seal([](int cause) { EXPECT_EQ(cause, 0); });
     scheduler.drain(random);
   }
 
@@ -121,14 +121,14 @@ TEST_F(Disk, CutsWithoutAnyCallToTheSystem) {
   auto next = next_layer();
   calls.clear();
   disk->cut(std::move(next));
-  disk->seal([](IoStatus) {});
+  disk->seal([](int) {});
   EXPECT_TRUE(calls.empty());
 }
 
 TEST_F(Disk, ServesReadsAndWritesWhileALayerIsSealed) {
   write(0, 1);
   disk->cut(next_layer());
-  disk->seal([](IoStatus) {});
+  disk->seal([](int) {});
   Request partial{Operation::write, 512, 512, 2};
   Request first_sector{Operation::read, 0, 512};
   Request flush{Operation::flush, 0, 0};
@@ -222,6 +222,7 @@ TEST_F(Disk, SurveysThroughItsLayers) {
   Request survey{Operation::survey, 100, kDiskBytes - 100};
   ASSERT_EQ(run(survey), IoStatus::ok);
   std::vector<std::pair<std::uint64_t, bool>> found;
+  found.reserve(survey.allocations.size());
   for (const auto& [bytes, has_data] : survey.allocations) found.emplace_back(bytes, has_data);
   EXPECT_EQ(found, (decltype(found){{kBlockBytes - 100, true},
                                     {kBlockBytes, false},
@@ -292,11 +293,35 @@ TEST_F(Disk, AFailedSealIsReportedAndLosesNoRead) {
   write(0, 1);
   disk->cut(next_layer());
   failures = {{OsCall::sync, EIO}};
-  std::optional<IoStatus> sealed;
-  disk->seal([&](IoStatus status) { sealed = status; });
+  std::optional<int> sealed;
+  disk->seal([&](int cause) { sealed = cause; });
   EXPECT_EQ(run(Operation::flush), IoStatus::io_error);
-  EXPECT_EQ(sealed, IoStatus::io_error);
+  EXPECT_EQ(sealed, EIO);
   EXPECT_EQ(read(0), filled(1));
+}
+
+TEST_F(Disk, AFullHostFailsFlushesAndSealsOnlyWhileItIsFull) {
+  const auto after_a_power_cut = [&](std::uint64_t at) {
+    disk.reset();
+    machine.contents = machine.contents.after_power_cut(random);
+    reopen();
+    return read(at);
+  };
+  flush();
+  write(0, 1);
+  failures = {{OsCall::write, ENOSPC}};
+  for (int again = 0; again < 2; ++again) EXPECT_EQ(run(Operation::flush), IoStatus::no_space);
+  failures.clear();
+  flush();
+  EXPECT_EQ(after_a_power_cut(0), filled(1));
+
+  write(kBlockBytes, 2);
+  disk->cut(next_layer());
+  failures = {{OsCall::write, ENOSPC}};
+  EXPECT_EQ(run(Operation::flush), IoStatus::no_space);
+  failures.clear();
+  flush();
+  EXPECT_EQ(after_a_power_cut(kBlockBytes), filled(2));
 }
 
 TEST_F(Disk, HoldsChangesButNotReads) {

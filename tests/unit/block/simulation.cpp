@@ -360,8 +360,8 @@ void Simulation::advance_snapshot() {
       disk_->cut(std::move(next));
       snapshotting_ = Snapshotting::cut;
       disk_->release();
-      disk_->seal([this](IoStatus status) {
-        if (status != IoStatus::ok) complain("in the run", "a seal failed");
+      disk_->seal([this](int cause) {
+        if (cause != 0) complain("in the run", "a seal failed");
         snapshotting_ = Snapshotting::sealed;
       });
       break;
