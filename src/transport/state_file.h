@@ -9,9 +9,13 @@
 
 namespace lamella::transport {
 
-// Sizes the memfd, maps it and faults it in. It comes back zeroed, but for a leading tag that names
-// the layout. Throws Error.
-os::Mapping map_state_file(int fd, std::uint64_t layout_tag, std::size_t bytes);
+// What to do with the state that an earlier worker has left.
+enum class Leftovers : std::uint8_t { drop, keep };
+
+// Sizes the memfd, maps it and faults it in. Unless leftovers are kept it comes back zeroed, but
+// for a leading tag that names the layout. Throws Error.
+os::Mapping map_state_file(int fd, std::uint64_t layout_tag, std::size_t bytes,
+                           Leftovers leftovers);
 
 // State::kLayoutTag names the transport and the version of the layout. All zeros is its start.
 template <typename State>
@@ -19,7 +23,8 @@ class StateFile {
   static_assert(std::is_trivially_copyable_v<State> && std::is_standard_layout_v<State>);
 
  public:
-  explicit StateFile(int fd) : mapping_(map_state_file(fd, State::kLayoutTag, sizeof(Layout))) {}
+  explicit StateFile(int fd, Leftovers leftovers = Leftovers::drop)
+      : mapping_(map_state_file(fd, State::kLayoutTag, sizeof(Layout), leftovers)) {}
 
   State& operator*() const noexcept { return reinterpret_cast<Layout*>(mapping_.data())->state; }
   State* operator->() const noexcept { return &**this; }

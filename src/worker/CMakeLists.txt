@@ -2,5 +2,5 @@
 lamella_library(worker SOURCES client.cpp protocol.cpp PUBLIC lamella_os)
 
 add_executable(lamella-worker main.cpp worker.cpp)
-target_link_libraries(lamella-worker PRIVATE lamella_worker lamella_block lamella_nbd
+target_link_libraries(lamella-worker PRIVATE lamella_worker lamella_block lamella_fuse lamella_nbd
                                              lamella_vhost_user spdlog::spdlog)

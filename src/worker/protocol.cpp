@@ -5,14 +5,15 @@
 namespace lamella::worker {
 
 std::string_view name_of(Transport transport) {
+  if (transport == Transport::file) return "file";
   return transport == Transport::nbd ? "nbd" : "vhost-user";
 }
 
 Transport transport_named(std::string_view name) {
-  for (const Transport transport : {Transport::vhost_user, Transport::nbd}) {
+  for (const Transport transport : {Transport::vhost_user, Transport::nbd, Transport::file}) {
     if (name == name_of(transport)) return transport;
   }
-  fail(ErrorCode::invalid, "'{}' is not a transport; choose vhost-user or nbd", name);
+  fail(ErrorCode::invalid, "'{}' is not a transport; choose vhost-user, nbd or file", name);
 }
 
 template <typename Message>

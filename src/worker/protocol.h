@@ -39,9 +39,9 @@ enum class Command : std::uint32_t {
   restack = 11,
 };
 
-enum class Transport : std::uint8_t { vhost_user = 1, nbd = 2 };
+enum class Transport : std::uint8_t { vhost_user = 1, nbd = 2, file = 3 };
 
-// "vhost-user" or "nbd".
+// "vhost-user", "nbd" or "file".
 std::string_view name_of(Transport transport);
 // Throws ErrorCode::invalid.
 Transport transport_named(std::string_view name);

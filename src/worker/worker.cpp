@@ -6,6 +6,7 @@
 
 #include "os/posix_storage.h"
 #include "os/socket.h"
+#include "transport/fuse/server.h"
 #include "transport/nbd/server.h"
 #include "transport/vhost_user/server.h"
 
@@ -20,6 +21,13 @@ Reply failure(const std::exception& error) {
   return {.failed = true,
           .code = known != nullptr ? known->code() : ErrorCode::failed,
           .message = decltype(Reply::message){error.what()}};
+}
+
+std::unique_ptr<transport::Server> make_server(Transport kind,
+                                               const transport::Endpoint& endpoint) {
+  if (kind == Transport::file) return transport::make_fuse_server(endpoint);
+  return kind == Transport::nbd ? transport::make_nbd_server(endpoint)
+                                : transport::make_vhost_user_server(endpoint);
 }
 
 void expect(bool holds) {
@@ -193,8 +201,7 @@ void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd>
                              std::exchange(peer.staged_open, {})});
   const transport::Endpoint endpoint{
       loop_, *disk_, listener_.get(), state_file_.get(), name_, request.unsafe_cache};
-  server_ = request.transport == Transport::nbd ? transport::make_nbd_server(endpoint)
-                                                : transport::make_vhost_user_server(endpoint);
+  server_ = make_server(request.transport, endpoint);
   control_watch_.set_events(EPOLLIN);
 }
 

@@ -1,0 +1,1 @@
+lamella_library(fuse SOURCES call.cpp channel.cpp node.cpp server.cpp PUBLIC lamella_transport)

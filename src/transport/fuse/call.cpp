@@ -1,0 +1,150 @@
+#include "transport/fuse/call.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace lamella::transport::fuse {
+namespace {
+
+using block::IoStatus;
+using block::Operation;
+
+// A seek looks nearby first, so that walking over a file's extents does not survey it over and
+// over.
+constexpr std::uint64_t kFirstSurveyBytes = std::uint64_t{1} << 20;
+constexpr std::uint64_t kSurveyGrowth = 16;
+
+int errno_of(IoStatus status) {
+  if (status == IoStatus::no_space) return ENOSPC;
+  return status == IoStatus::read_only ? EROFS : EIO;
+}
+
+template <typename Body>
+std::span<const std::byte> bytes_of(const Body& body) {
+  return std::as_bytes(std::span{&body, 1});
+}
+
+}  // namespace
+
+Call::Call(const Endpoint& endpoint, Slot& slot, OnAnswered on_answered)
+    : loop_(endpoint.loop),
+      device_(endpoint.device),
+      channel_(endpoint.listener),
+      slot_(slot),
+      on_answered_(std::move(on_answered)) {}
+
+bool Call::start() {
+  switch (slot_.header.opcode) {
+    case FUSE_READ:
+      read();
+      return true;
+    case FUSE_WRITE:
+      write();
+      return true;
+    case FUSE_FSYNC:
+      submit(Operation::flush, 0, 0);
+      return true;
+    case FUSE_FALLOCATE:
+      allocate();
+      return true;
+    case FUSE_LSEEK:
+      seek();
+      return true;
+    default:
+      return false;
+  }
+}
+
+void Call::read() {
+  const auto in = slot_.arguments_as<fuse_read_in>();
+  const auto bytes = within(in.offset, std::min<std::uint64_t>(in.size, slot_.data.size()));
+  bytes == 0 ? answer(0) : submit(Operation::read, in.offset, bytes);
+}
+
+// As on a block device, a write is cut short at the end, and fails beyond it.
+void Call::write() {
+  const auto in = slot_.arguments_as<fuse_write_in>();
+  const auto bytes = within(in.offset, std::min<std::uint64_t>(in.size, slot_.data.size()));
+  // For a file without a cache, the kernel leaves O_SYNC and O_DSYNC to us.
+  const bool sync = (in.flags & O_DSYNC) != 0;
+  bytes == 0 ? answer(ENOSPC) : submit(Operation::write, in.offset, bytes, sync);
+}
+
+void Call::allocate() {
+  const auto in = slot_.arguments_as<fuse_fallocate_in>();
+  const auto mode = in.mode & ~std::uint32_t{FALLOC_FL_KEEP_SIZE};
+  const auto bytes = within(in.offset, in.length);
+  if (mode != FALLOC_FL_PUNCH_HOLE && mode != FALLOC_FL_ZERO_RANGE) {
+    answer(EOPNOTSUPP);  // Space cannot be reserved across a snapshot.
+  } else if (bytes < in.length && (in.mode & FALLOC_FL_KEEP_SIZE) == 0) {
+    answer(ENOSPC);
+  } else {
+    bytes == 0 ? answer(0) : submit(Operation::zero, in.offset, bytes);
+  }
+}
+
+// The kernel asks only about SEEK_DATA and SEEK_HOLE.
+void Call::seek() {
+  const auto at = slot_.arguments_as<fuse_lseek_in>().offset;
+  at < device_.size() ? survey_from(at, kFirstSurveyBytes) : answer(ENXIO);
+}
+
+void Call::survey_from(std::uint64_t at, std::uint64_t most) {
+  submit(Operation::survey, at, within(at, most));
+}
+
+void Call::finish_survey() {
+  const bool wants_data = slot_.arguments_as<fuse_lseek_in>().whence == SEEK_DATA;
+  std::uint64_t at = offset;
+  for (const block::Allocation& stretch : allocations) {
+    if (stretch.has_data == wants_data) {
+      answer(0, bytes_of(fuse_lseek_out{at}));
+      return;
+    }
+    at += stretch.bytes;
+  }
+  if (at < device_.size()) {
+    loop_.post([this, at] { survey_from(at, length * kSurveyGrowth); });
+  } else {
+    wants_data ? answer(ENXIO) : answer(0, bytes_of(fuse_lseek_out{at}));
+  }
+}
+
+void Call::submit(Operation what, std::uint64_t at, std::uint64_t bytes, bool sync) {
+  operation = what;
+  offset = at;
+  length = bytes;
+  durable = sync;
+  part_ = {slot_.data.data(), bytes};
+  const bool moves_data = what == Operation::read || what == Operation::write;
+  buffers = {&part_, moves_data ? 1U : 0U};
+  allocations.clear();
+  device_.submit(*this);
+}
+
+void Call::finish(IoStatus status) noexcept {
+  if (status != IoStatus::ok) {
+    answer(errno_of(status));
+  } else if (operation == Operation::read) {
+    answer(0, {slot_.data.data(), length});
+  } else if (operation == Operation::write) {
+    answer(0, bytes_of(fuse_write_out{.size = static_cast<std::uint32_t>(length)}));
+  } else if (operation == Operation::survey) {
+    finish_survey();
+  } else {
+    answer(0);
+  }
+}
+
+void Call::answer(int cause, std::span<const std::byte> body) {
+  channel_.answer(slot_, cause, body);
+  on_answered_(*this);
+}
+
+std::uint64_t Call::within(std::uint64_t at, std::uint64_t bytes) const {
+  return std::min(bytes, device_.size() - std::min(at, device_.size()));
+}
+
+}  // namespace lamella::transport::fuse

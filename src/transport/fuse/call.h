@@ -1,0 +1,41 @@
+#pragma once
+#include <functional>
+
+#include "block/device.h"
+#include "transport/fuse/channel.h"
+
+namespace lamella::transport::fuse {
+
+// Takes the requests of one slot through the device.
+class Call final : public block::Request {
+ public:
+  using OnAnswered = std::function<void(Call&)>;
+
+  Call(const Endpoint& endpoint, Slot& slot, OnAnswered on_answered);
+
+  Slot& slot() const { return slot_; }
+  // False, with nothing done, if the slot's request is not one for the device.
+  bool start();
+
+ private:
+  void read();
+  void write();
+  void allocate();
+  void seek();
+  void survey_from(std::uint64_t at, std::uint64_t most);
+  void finish_survey();
+  void submit(block::Operation what, std::uint64_t at, std::uint64_t bytes, bool sync = false);
+  void finish(block::IoStatus status) noexcept override;
+  void answer(int cause, std::span<const std::byte> body = {});
+  // How many of these bytes lie within the device.
+  std::uint64_t within(std::uint64_t at, std::uint64_t bytes) const;
+
+  os::EventLoop& loop_;
+  block::Device& device_;
+  Channel channel_;
+  Slot& slot_;
+  OnAnswered on_answered_;
+  iovec part_{};
+};
+
+}  // namespace lamella::transport::fuse

@@ -1,0 +1,127 @@
+#include "transport/fuse/server.h"
+
+#include <sys/prctl.h>
+
+#include <deque>
+#include <vector>
+
+#include "transport/fuse/call.h"
+#include "transport/fuse/node.h"
+#include "transport/state_file.h"
+
+namespace lamella::transport {
+namespace fuse {
+namespace {
+
+// If this many requests do not empty the kernel's queue, somebody has the file open anyway.
+constexpr int kMostToCatchUp = 1024;
+
+class FuseServer final : public Server, os::Poller {
+ public:
+  explicit FuseServer(const Endpoint& endpoint)
+      : loop_(endpoint.loop),
+        channel_(endpoint.listener),
+        state_(endpoint.state_file, Leftovers::keep),
+        node_(channel_, endpoint.device, *state_),
+        watch_(loop_.watch(endpoint.listener, EPOLLIN, [this](std::uint32_t events) {
+          if ((events & EPOLLERR) != 0) note_unmounted();
+        })) {
+    // Under a loop mount we are how dirty pages get cleaned, so we must not be made to wait for
+    // them. Only root may say so, and only root can make such a mount.
+    ::prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
+    for (Slot& slot : state_->slots) {
+      Call& call = calls_.emplace_back(endpoint, slot, [this](Call& done) { recycle(done); });
+      // The last server may have died between answering and freeing the slot.
+      slot.header.len != 0 && channel_.is_awaited(slot) ? serve(call) : recycle(call);
+    }
+    loop_.add_poller(*this);
+  }
+
+  FuseServer(const FuseServer&) = delete;
+  FuseServer& operator=(const FuseServer&) = delete;
+  ~FuseServer() override { loop_.remove_poller(*this); }
+
+  // close() queues its release and returns, so the queue has the last word.
+  std::size_t clients() override {
+    int served = 0;
+    while (served < kMostToCatchUp && poll()) ++served;
+    return unmounted_ ? 0 : node_.open_handles();
+  }
+
+  // The kernel asks for the size whenever it needs it.
+  void capacity_changed() override {}
+
+  // Handles stay open. Their requests wait for the next server, or fail once the mount is gone.
+  void stop(std::function<void()> stopped) override {
+    stop_receiving();
+    stopped_ = std::move(stopped);
+    report_if_stopped();
+  }
+
+ private:
+  bool poll() override {
+    if (!receiving_ || idle_.empty()) return false;
+    Call& call = *idle_.back();  // The one that was used last, and is in the CPU's cache.
+    const auto received = channel_.receive(call.slot());
+    if (received == Channel::Received::unmounted) note_unmounted();
+    if (received != Channel::Received::request) return false;
+    idle_.pop_back();
+    serve(call);
+    return true;
+  }
+
+  bool prepare_to_sleep() override {
+    const bool has_room = !idle_.empty();
+    if (receiving_ && std::exchange(watching_, has_room) != has_room) {
+      watch_.set_events(has_room ? std::uint32_t{EPOLLIN} : 0);
+    }
+    return true;
+  }
+
+  void serve(Call& call) {
+    if (call.start()) return;
+    node_.answer(call.slot());
+    recycle(call);
+  }
+
+  void recycle(Call& call) {
+    Channel::discard(call.slot());
+    idle_.push_back(&call);
+    report_if_stopped();
+  }
+
+  void note_unmounted() {
+    unmounted_ = true;
+    stop_receiving();
+  }
+
+  void stop_receiving() {
+    receiving_ = false;
+    watch_ = {};
+  }
+
+  void report_if_stopped() {
+    if (stopped_ && idle_.size() == calls_.size()) loop_.post(std::exchange(stopped_, {}));
+  }
+
+  os::EventLoop& loop_;
+  Channel channel_;
+  StateFile<State> state_;
+  Node node_;
+  os::EventLoop::Watch watch_;
+  std::deque<Call> calls_;
+  std::vector<Call*> idle_;
+  bool receiving_ = true;
+  bool watching_ = true;
+  bool unmounted_ = false;
+  std::function<void()> stopped_;
+};
+
+}  // namespace
+}  // namespace fuse
+
+std::unique_ptr<Server> make_fuse_server(const Endpoint& endpoint) {
+  return std::make_unique<fuse::FuseServer>(endpoint);
+}
+
+}  // namespace lamella::transport
