@@ -6,3 +6,5 @@ lamella_library(image
           ext4_writer.cpp file_reader.cpp import.cpp raw_import.cpp target_channel.cpp tree_walk.cpp
   PUBLIC lamella_os
   PRIVATE PkgConfig::ext2fs PkgConfig::xxhash)
+
+add_subdirectory(growth)

@@ -1,0 +1,24 @@
+#pragma once
+#include <functional>
+#include <string>
+
+#include "block/blocking_disk.h"
+#include "os/files.h"
+
+namespace lamella::image {
+
+struct GrowOptions {
+  // What the disk holds, for messages.
+  std::string name;
+  // The disk reads as zeros from here on.
+  std::uint64_t used_bytes = 0;
+  os::Path scratch_directory;
+  // Called often. It may throw, to give up.
+  std::function<void()> meanwhile = [] {};
+};
+
+// Makes the ext4 on a disk fill it, after replaying any journal. e2fsck and resize2fs do all the
+// parsing, as child processes. Throws Error; the disk's content is then of no use.
+void grow_ext4(block::BlockingDisk& disk, const GrowOptions& options);
+
+}  // namespace lamella::image

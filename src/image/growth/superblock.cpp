@@ -1,0 +1,50 @@
+#include "image/growth/superblock.h"
+
+#include <ext2fs/ext2_fs.h>
+
+#include <algorithm>
+#include <array>
+
+namespace lamella::image {
+namespace {
+
+// The first 2 KiB of a disk.
+struct DiskHead {
+  std::array<std::uint8_t, 446> boot_code;
+  std::array<std::array<std::uint8_t, 16>, 4> partitions;
+  std::array<std::uint8_t, 2> signature;
+  std::array<std::uint8_t, 512> unused;
+  ext2_super_block super;
+};
+static_assert(sizeof(DiskHead) == 2048);
+
+// Partitioning leaves the superblock of an earlier file system where it was.
+bool is_partitioned(const DiskHead& head) {
+  constexpr std::size_t kType = 4;
+  return head.signature == std::array<std::uint8_t, 2>{0x55, 0xaa} &&
+         std::ranges::any_of(head.partitions, [](const auto& one) { return one[kType] != 0; });
+}
+
+}  // namespace
+
+std::optional<Superblock> read_superblock(block::BlockingDisk& disk) {
+  DiskHead head{};
+  if (disk.size() < sizeof head) return std::nullopt;
+  disk.read(0, std::as_writable_bytes(std::span{&head, 1}));
+  ext2_super_block& super = head.super;
+  if (super.s_magic != EXT2_SUPER_MAGIC || is_partitioned(head) ||
+      super.s_log_block_size > EXT2_MAX_BLOCK_LOG_SIZE - EXT2_MIN_BLOCK_LOG_SIZE ||
+      ext2fs_has_feature_journal_dev(&super) != 0) {
+    return std::nullopt;
+  }
+  const std::uint64_t high = ext2fs_has_feature_64bit(&super) != 0 ? super.s_blocks_count_hi : 0;
+  const std::uint64_t blocks = std::min(high << 32U | super.s_blocks_count, std::uint64_t{1} << 47);
+  return Superblock{
+      .size_bytes = blocks << (EXT2_MIN_BLOCK_LOG_SIZE + super.s_log_block_size),
+      .has_unreplayed_journal = ext2fs_has_feature_journal_needs_recovery(&super) != 0,
+      .has_external_journal =
+          super.s_journal_dev != 0 ||
+          std::ranges::any_of(super.s_journal_uuid, [](auto byte) { return byte != 0; })};
+}
+
+}  // namespace lamella::image

@@ -1,0 +1,20 @@
+#pragma once
+#include <cstdint>
+#include <optional>
+
+#include "block/blocking_disk.h"
+
+namespace lamella::image {
+
+// What an ext4's superblock claims. A guest wrote it, so none of it need be true.
+struct Superblock {
+  std::uint64_t size_bytes = 0;
+  bool has_unreplayed_journal = false;
+  // It names another device, which e2fsck and the kernel would look for on the host.
+  bool has_external_journal = false;
+};
+
+// None unless an ext2, ext3 or ext4 starts at the disk's first byte. Throws Error.
+std::optional<Superblock> read_superblock(block::BlockingDisk& disk);
+
+}  // namespace lamella::image
