@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "api/server.h"
+#include "host/file_mount.h"
 #include "host/supervisor.h"
 #include "os/signals.h"
 
@@ -59,7 +60,9 @@ void run_daemon(const host::Root& root, const std::function<void()>& on_ready) {
   }
   // No later daemon could find these workers, and their writes would go nowhere.
   for (const auto& state : host.workers.states()) {
-    if (state.process && was_deleted(host)) state.process->signal(SIGTERM);
+    if (!was_deleted(host)) break;
+    if (state.process) state.process->signal(SIGTERM);
+    if (host::is_file(state.attachment)) host.workers.remove(state.attachment);
   }
   spdlog::info("stopped");
 }

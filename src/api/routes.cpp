@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/fields.h"
+#include "api/mount_routes.h"
 #include "host/attachments.h"
 #include "host/disks.h"
 #include "host/naming.h"
@@ -39,11 +40,11 @@ Json summary_json(const host::Summary& summary) {
           {"attached", summary.attached}};
 }
 
-Json attachment_json(const host::Attachment& attachment) {
-  return {{"name", attachment.name},
-          {"transport", attachment.transport},
-          {"path", attachment.path},
-          {"read_only", attachment.snapshot.has_value()}};
+Json sized_json(const std::string& name, const host::Sized& sized) {
+  constexpr std::array kGrowths{"untouched", "attached", "absent", "fits", "grown"};
+  return {{"name", name},
+          {"size_bytes", sized.size_bytes},
+          {"file_system", kGrowths.at(static_cast<std::size_t>(sized.growth))}};
 }
 
 Json serving_json(const host::AttachmentStatus& status) {
@@ -108,18 +109,19 @@ Json post_export(const Call& call) {
 }
 
 Json post_create(const Call& call) {
-  const Fields fields{call.body, {"names", "from", "size_bytes"}};
+  const Fields fields{call.body, {"names", "from", "size_bytes", "capacity_only"}};
   const auto names = fields.texts("names");
-  const auto size = host::create_disks(call.host, names, fields.maybe_text("from"),
-                                       fields.maybe_number("size_bytes"));
-  return array_of(
-      names, [&](const std::string& name) { return Json{{"name", name}, {"size_bytes", size}}; });
+  const auto sized = host::create_disks(call.host, names, fields.maybe_text("from"),
+                                        fields.maybe_number("size_bytes"),
+                                        {fields.flag("capacity_only"), call.progress});
+  return array_of(names, [&](const std::string& name) { return sized_json(name, sized); });
 }
 
 Json post_resize(const Call& call) {
-  const Fields fields{call.body, {"name", "size_bytes"}};
-  const auto size = host::resize_disk(call.host, fields.text("name"), fields.number("size_bytes"));
-  return {{"name", fields.text("name")}, {"size_bytes", size}};
+  const Fields fields{call.body, {"name", "size_bytes", "capacity_only"}};
+  const auto sized = host::resize_disk(call.host, fields.text("name"), fields.number("size_bytes"),
+                                       {fields.flag("capacity_only"), call.progress});
+  return sized_json(fields.text("name"), sized);
 }
 
 Json post_snapshot(const Call& call) {
@@ -153,11 +155,12 @@ Json post_remove(const Call& call) {
 Json post_attach(const Call& call) {
   const Fields fields{call.body,
                       {"ref", "transport", "path", "unsafe_cache", "throwaway", "leased"}};
+  const os::Path path = fields.path("path");
   const auto attachment = host::attach(
       call.host,
       {.ref = fields.text("ref"),
        .transport = worker::transport_named(fields.text("transport")),
-       .socket = fields.path("path"),
+       .socket = os::resolved(path.parent_path()) / path.filename(),
        .unsafe_cache = fields.flag("unsafe_cache"),
        .throwaway = fields.flag("throwaway"),
        .lease_holder = fields.flag("leased") ? std::optional{call.caller} : std::nullopt});
@@ -192,6 +195,7 @@ constexpr std::array kRoutes{
     Route{"POST", "/v1/snapshot", post_snapshot}, Route{"POST", "/v1/rollback", post_rollback},
     Route{"POST", "/v1/tag", post_tag},           Route{"POST", "/v1/remove", post_remove},
     Route{"POST", "/v1/attach", post_attach},     Route{"POST", "/v1/detach", post_detach},
+    Route{"POST", "/v1/mount", post_mount},       Route{"POST", "/v1/umount", post_umount},
     Route{"POST", "/v1/shutdown", post_shutdown},
 };
 

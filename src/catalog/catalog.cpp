@@ -56,7 +56,11 @@ CREATE TABLE attachments (
   throwaway INTEGER NOT NULL,
   lease_pid INTEGER,
   lease_start_time INTEGER,
-  boot_id TEXT NOT NULL
+  boot_id TEXT NOT NULL,
+  made_path INTEGER NOT NULL,
+  mount_ref TEXT NOT NULL,
+  mount_directory TEXT NOT NULL,
+  made_directory INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX attachments_by_name ON attachments (name);
 CREATE INDEX attachments_by_snapshot ON attachments (snapshot);
@@ -75,6 +79,8 @@ Snapshot read_snapshot(const Rows& row) {
 Attachment read_attachment(const Rows& row) {
   std::optional<Lease> lease;
   if (const auto pid = row.maybe<std::int64_t>(7)) lease = Lease{*pid, row.get<std::uint64_t>(8)};
+  std::optional<Mount> mount;
+  if (!row.text(11).empty()) mount = Mount{row.text(11), row.text(12), row.get<bool>(13)};
   return {row.get<AttachmentId>(0),
           row.text(1),
           row.maybe<SnapshotId>(2),
@@ -83,7 +89,9 @@ Attachment read_attachment(const Rows& row) {
           row.get<bool>(5),
           row.get<bool>(6),
           lease,
-          row.text(9)};
+          row.text(9),
+          row.get<bool>(10),
+          mount};
 }
 
 template <typename Read>
@@ -302,17 +310,23 @@ std::vector<Attachment> Transaction::attachments_of(const std::string& name) {
 }
 
 std::optional<Attachment> Transaction::attachment_at(const std::string& path) {
-  return first(database_.query("SELECT * FROM attachments WHERE path = ?", path), read_attachment);
+  return first(database_.query("SELECT * FROM attachments WHERE path = ?1 "
+                               "OR (mount_ref != '' AND mount_directory = ?1)",
+                               path),
+               read_attachment);
 }
 
 AttachmentId Transaction::add_attachment(const Attachment& attachment) {
   const auto& lease = attachment.lease;
+  const Mount mount = attachment.mount.value_or(Mount{});
   return all(database_.query(
-                 "INSERT INTO attachments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *",
+                 "INSERT INTO attachments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+                 "RETURNING *",
                  attachment.name, attachment.snapshot, attachment.transport, attachment.path,
                  attachment.unsafe_cache, attachment.throwaway,
                  lease ? std::optional{lease->pid} : std::nullopt,
-                 lease ? std::optional{lease->start_time} : std::nullopt, attachment.boot_id),
+                 lease ? std::optional{lease->start_time} : std::nullopt, attachment.boot_id,
+                 attachment.made_path, mount.ref, mount.directory, mount.made_directory),
              read_attachment)
       .at(0)
       .id;

@@ -73,6 +73,7 @@ class Transaction {
 
   std::vector<Attachment> attachments();
   std::vector<Attachment> attachments_of(const std::string& name);
+  // By its socket, its file or the directory that it is mounted on.
   std::optional<Attachment> attachment_at(const std::string& path);
   AttachmentId add_attachment(const Attachment& attachment);
   void remove_attachment(const Attachment& attachment);

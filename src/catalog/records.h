@@ -50,6 +50,14 @@ struct Lease {
   std::uint64_t start_time = 0;
 };
 
+// A file system on a host directory, which lies on an attachment's file.
+struct Mount {
+  // What was asked for. The attachment may serve a throwaway fork of it.
+  std::string ref;
+  std::string directory;
+  bool made_directory = false;
+};
+
 struct Attachment {
   AttachmentId id{};
   std::string name;
@@ -62,6 +70,9 @@ struct Attachment {
   bool throwaway = false;
   std::optional<Lease> lease;
   std::string boot_id;
+  // For the file transport: there was no file at `path`, so it goes when the attachment does.
+  bool made_path = false;
+  std::optional<Mount> mount;
 };
 
 }  // namespace lamella::catalog

@@ -13,11 +13,12 @@ std::string socket_path(const os::Path& typed) {
   return os::resolved(typed.has_parent_path() ? typed.parent_path() : ".") / typed.filename();
 }
 
-void check_socket(const std::string& typed) {
+void check_path(const std::string& typed, bool is_socket) {
   if (!os::Path{typed}.has_filename()) {
-    fail(ErrorCode::invalid, "'{}' cannot be a socket; give a file name", typed);
+    fail(ErrorCode::invalid, "'{}' cannot be a {}; give a file name", typed,
+         is_socket ? "socket" : "file");
   }
-  if (typed.size() > os::kLongestSocketPath) {
+  if (is_socket && typed.size() > os::kLongestSocketPath) {
     fail(ErrorCode::invalid, "the socket path is too long at {} bytes; use at most {}",
          typed.size(), os::kLongestSocketPath);
   }
@@ -36,12 +37,14 @@ void add_attach(CommandLine& line) {
   const auto& vhost_user =
       command.option("--vhost-user", "SOCK", "Serve vhost-user-blk, for a VMM");
   const auto& nbd = command.option("--nbd", "SOCK", "Serve NBD, under any export name");
+  const auto& file = command.option("--file", "PATH", "Serve one file, through FUSE");
   const auto& cache = command.option("--cache", "safe|unsafe",
                                      "unsafe: no write-through for a guest that cannot flush");
   const auto& engine = command.option("--engine", "mmap", "How bytes reach the layers");
   command.on_run([&](Session& session) {
-    if (vhost_user.has_value() == nbd.has_value()) {
-      fail(ErrorCode::invalid, "attach serves one socket; give --vhost-user SOCK or --nbd SOCK");
+    if (int{vhost_user.has_value()} + int{nbd.has_value()} + int{file.has_value()} != 1) {
+      fail(ErrorCode::invalid,
+           "attach serves one socket or file; give --vhost-user SOCK, --nbd SOCK or --file PATH");
     }
     if (cache && cache != "safe" && cache != "unsafe") {
       fail(ErrorCode::invalid, "'{}' is not a cache mode; choose safe or unsafe", *cache);
@@ -49,20 +52,22 @@ void add_attach(CommandLine& line) {
     if (engine && engine != "mmap") {
       fail(ErrorCode::invalid, "this Lamella has no engine '{}'; choose mmap", *engine);
     }
-    const std::string& socket = nbd ? *nbd : *vhost_user;
-    check_socket(socket);
-    const Json attachment =
-        session.api.post("/v1/attach", {{"ref", ref},
-                                        {"transport", nbd ? "nbd" : "vhost-user"},
-                                        {"path", socket_path(socket)},
-                                        {"unsafe_cache", cache == "unsafe"}});
+    const std::string& socket = file ? *file : nbd ? *nbd : *vhost_user;
+    check_path(socket, !file);
+    const Json attachment = session.api.post("/v1/attach", {{"ref", ref},
+                                                            {"transport", file  ? "file"
+                                                                          : nbd ? "nbd"
+                                                                                : "vhost-user"},
+                                                            {"path", socket_path(socket)},
+                                                            {"unsafe_cache", cache == "unsafe"}});
     return session.report(attachment, "attached " + describe(attachment));
   });
 }
 
 void add_detach(CommandLine& line) {
   Command& command = line.add("detach", "Flush and stop serving");
-  const auto& target = command.argument("REF", "What is attached, or the path of one socket");
+  const auto& target =
+      command.argument("REF", "What is attached, or the path of one socket or file");
   const auto& force = command.flag("-f,--force", "Even if a client is connected");
   command.on_run([&](Session& session) {
     const Json result = session.api.post(

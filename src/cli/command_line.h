@@ -80,6 +80,7 @@ class CommandLine {
 void add_image_commands(CommandLine& line);
 void add_disk_commands(CommandLine& line);
 void add_attach_commands(CommandLine& line);
+void add_mount_commands(CommandLine& line);
 void add_guest_commands(CommandLine& line);
 void add_listing_commands(CommandLine& line);
 void add_daemon_commands(CommandLine& line);

@@ -8,13 +8,26 @@
 namespace lamella::cli {
 namespace {
 
+constexpr const char* kCapacityOnlyHelp = "Leave an ext4 on the disk at its size";
+
+std::string_view growth_text(const Json& disk) {
+  const Json& growth = disk["file_system"];
+  if (growth == "grown") return ", and its ext4 grew with it";
+  if (growth == "fits") return ", which its ext4 fills already";
+  if (growth == "absent") return ", with no whole-disk ext4 to grow";
+  if (growth == "attached") return ", but not its file system, as it is attached";
+  return "";
+}
+
 int create(Session& session, const std::vector<std::string>& names,
-           const std::optional<std::string>& from, const std::optional<std::string>& size) {
+           const std::optional<std::string>& from, const std::optional<std::string>& size,
+           bool capacity_only = false) {
   for (const Json& disk : session.api.post("/v1/create", {{"names", names},
                                                           {"from", from ? Json(*from) : Json()},
-                                                          {"size_bytes", size_field(size)}})) {
-    session.report(disk, fmt::format("created {}: {}", disk["name"].get<std::string>(),
-                                     size_text(disk["size_bytes"])));
+                                                          {"size_bytes", size_field(size)},
+                                                          {"capacity_only", capacity_only}})) {
+    session.report(disk, fmt::format("created {}: {}{}", disk["name"].get<std::string>(),
+                                     size_text(disk["size_bytes"]), growth_text(disk)));
   }
   return 0;
 }
@@ -24,7 +37,9 @@ void add_create(CommandLine& line) {
   const auto& name = command.argument("DISK", "The disk's name");
   const auto& from = command.option("--from", "REF", "What it starts as (default: zeros)");
   const auto& size = command.option("--size", "S", "Its size, such as 10G (default: that of REF)");
-  command.on_run([&](Session& session) { return create(session, {name}, from, size); });
+  const auto& capacity_only = command.flag("--capacity-only", kCapacityOnlyHelp);
+  command.on_run(
+      [&](Session& session) { return create(session, {name}, from, size, capacity_only); });
 }
 
 void add_fork(CommandLine& line) {
@@ -60,14 +75,16 @@ void add_rollback(CommandLine& line) {
 }
 
 void add_resize(CommandLine& line) {
-  Command& command = line.add("resize", "Grow a disk");
+  Command& command = line.add("resize", "Grow a disk, and its ext4 if it is detached");
   const auto& name = command.argument("DISK", "The disk");
   const auto& size = command.argument("SIZE", "Its new size, such as 20G");
+  const auto& capacity_only = command.flag("--capacity-only", kCapacityOnlyHelp);
   command.on_run([&](Session& session) {
-    const Json disk =
-        session.api.post("/v1/resize", {{"name", name}, {"size_bytes", size_field(size)}});
-    return session.report(disk,
-                          fmt::format("resized {} to {}", name, size_text(disk["size_bytes"])));
+    const Json disk = session.api.post(
+        "/v1/resize",
+        {{"name", name}, {"size_bytes", size_field(size)}, {"capacity_only", capacity_only}});
+    return session.report(disk, fmt::format("resized {} to {}{}", name,
+                                            size_text(disk["size_bytes"]), growth_text(disk)));
   });
 }
 

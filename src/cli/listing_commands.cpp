@@ -33,7 +33,7 @@ std::string summaries_table(const Json& summaries) {
 
 // Some fields, and beneath them any attachments.
 std::string details_text(const std::vector<Row>& fields, const Json& attachments) {
-  std::vector<Row> rows{{"ATTACHED", "TRANSPORT", "SOCKET", "CLIENTS", "WORKER", "STATE"}};
+  std::vector<Row> rows{{"ATTACHED", "TRANSPORT", "PATH", "CLIENTS", "WORKER", "STATE"}};
   for (const Json& one : attachments) {
     const char* healthy = one["read_only"] == true ? "read-only" : "writable";
     rows.push_back({one["name"], one["transport"], one["path"], text_of(one["clients"]),

@@ -6,6 +6,7 @@ int main(int argc, char** argv) {
   add_image_commands(line);
   add_disk_commands(line);
   add_attach_commands(line);
+  add_mount_commands(line);
   add_guest_commands(line);
   add_listing_commands(line);
   add_daemon_commands(line);

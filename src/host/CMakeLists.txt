@@ -4,3 +4,5 @@ lamella_library(host
           flattener.cpp
   PUBLIC lamella_block lamella_catalog lamella_image lamella_worker
   PRIVATE spdlog::spdlog)
+target_sources(lamella_host PRIVATE directory_mount.cpp file_mount.cpp file_systems.cpp mounts.cpp)
+target_link_libraries(lamella_host PUBLIC lamella_growth)

@@ -5,6 +5,8 @@
 #include <csignal>
 
 #include "catalog/names.h"
+#include "host/file_mount.h"
+#include "host/mounts.h"
 #include "host/naming.h"
 #include "os/on_exit.h"
 #include "os/socket.h"
@@ -28,15 +30,10 @@ std::optional<catalog::Lease> lease_for(std::optional<pid_t> pid) {
 }
 
 void require_free(catalog::Transaction& transaction, const Attachment& wanted, bool writable) {
-  if (const auto others = transaction.attachments_of(wanted.name); writable && !others.empty()) {
-    fail(ErrorCode::busy,
-         "'{0}' is already attached at {1}, and a disk has one writer; run 'lamella detach {0}', "
-         "or fork it",
-         wanted.name, others[0].path);
-  }
+  if (writable) require_detached(transaction, wanted.name);
   if (const auto other = transaction.attachment_at(wanted.path)) {
-    fail(ErrorCode::busy, "the socket {} is in use for '{}'; choose another path, or detach that",
-         wanted.path, other->name);
+    fail(ErrorCode::busy, "{} is in use for '{}'; choose another path, or detach that", wanted.path,
+         other->name);
   }
 }
 
@@ -62,19 +59,39 @@ int flush_in_place(Host& host, const catalog::Disk& disk) {
 
 }  // namespace
 
+void require_detached(catalog::Transaction& transaction, const std::string& disk) {
+  for (const Attachment& other : transaction.attachments_of(disk)) {
+    if (other.mount) {
+      fail(ErrorCode::busy,
+           "'{0}' is mounted at {1}, and a disk has one writer; run 'lamella umount {1}', or fork "
+           "it",
+           disk, other.mount->directory);
+    }
+    fail(ErrorCode::busy,
+         "'{0}' is already attached at {1}, and a disk has one writer; run 'lamella detach {0}', "
+         "or fork it",
+         disk, other.path);
+  }
+}
+
 Attachment attach(Host& host, const AttachRequest& request) {
   if (host.root.owns(request.socket)) {
     fail(ErrorCode::invalid, "{} belongs to the root; choose another path",
          request.socket.native());
   }
   const std::string fork_name = "run-" + os::random_hex(12);
-  const auto guard = host.locks.lock({request.ref, fork_name});
+  const auto guard = host.locks.lock({request.ref, fork_name, request.socket});
+  return attach_locked(host, request, fork_name);
+}
+
+Attachment attach_locked(Host& host, const AttachRequest& request, const std::string& fork_name) {
   Attachment attachment{.name = request.ref,
                         .transport = std::string{name_of(request.transport)},
                         .path = request.socket,
                         .unsafe_cache = request.unsafe_cache,
                         .lease = lease_for(request.lease_holder),
-                        .boot_id = os::boot_id()};
+                        .boot_id = os::boot_id(),
+                        .mount = request.mount};
   std::optional<catalog::Disk> disk;
   {
     auto transaction = host.catalog.begin();
@@ -90,8 +107,12 @@ Attachment attach(Host& host, const AttachRequest& request) {
     require_free(transaction, attachment, disk.has_value());
   }
 
-  os::Fd listener = os::listen_at(request.socket);
-  OnExit remove_socket{[&] { ::unlink(request.socket.c_str()); }};
+  // A file is made and mounted only once it is recorded, so that no crash can leave it behind.
+  if (is_file(attachment)) attachment.made_path = check_file_path(host.root, request.socket);
+  os::Fd listener = is_file(attachment) ? os::Fd{} : os::listen_at(request.socket);
+  OnExit remove_socket{[&] {
+    if (listener) ::unlink(request.socket.c_str());
+  }};
   std::optional<LayerFiles::NewLayer> layer;
   if (disk && !disk->live_layer) disk->live_layer = layer.emplace(host.layers).id();
   {
@@ -141,12 +162,16 @@ void end_attachment(Host& host, const Attachment& attachment, bool force) {
 std::vector<Attachment> detach(Host& host, const std::string& name, const os::Path& path,
                                bool force) {
   // A name wins over a socket of the same spelling in the caller's directory.
-  const bool by_name = !host.catalog.begin().attachments_of(name).empty();
+  auto names = with_mounted_forks(host, {name});
+  const bool by_name = names.size() > 1 || !host.catalog.begin().attachments_of(name).empty();
   const auto at_path = by_name ? std::nullopt : host.catalog.begin().attachment_at(path);
-  const std::string& locked = at_path ? at_path->name : name;
-  const auto guard = host.locks.lock({locked});
+  if (at_path) names = {at_path->name};
+  const auto guard = host.locks.lock(names);
 
-  auto attachments = host.catalog.begin().attachments_of(locked);
+  std::vector<Attachment> attachments;
+  for (const auto& locked : names) {
+    std::ranges::move(host.catalog.begin().attachments_of(locked), std::back_inserter(attachments));
+  }
   if (at_path) std::erase_if(attachments, [&](const auto& one) { return one.id != at_path->id; });
   if (attachments.empty()) {
     fail(ErrorCode::not_found, "'{}' is not attached; see 'lamella status'",
@@ -192,6 +217,7 @@ void resume_attachments(Host& host) {
     try {
       attachment.boot_id == os::boot_id() ? host.workers.ensure_running(attachment)
                                           : forget(host, attachment);
+      end_if_unmounted(host, attachment);
     } catch (const Error& error) {
       // One disk's trouble must not keep the others down. The supervisor goes on trying.
       spdlog::warn("cannot resume '{}': {}", attachment.name, error.what());

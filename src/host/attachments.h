@@ -10,16 +10,24 @@ namespace lamella::host {
 struct AttachRequest {
   std::string ref;
   worker::Transport transport = worker::Transport::vhost_user;
+  // Or the file.
   os::Path socket;
   bool unsafe_cache = false;
   // Serve an image or a snapshot as a writable fork, which goes with the attachment.
   bool throwaway = false;
   // The attachment ends when this process does.
   std::optional<pid_t> lease_holder;
+  // Only recorded: mount() does the mounting.
+  std::optional<catalog::Mount> mount;
 };
 
 // Returns once it is served.
 Attachment attach(Host& host, const AttachRequest& request);
+// For a caller that holds the locks on the ref and on the name that a throwaway fork would get.
+Attachment attach_locked(Host& host, const AttachRequest& request, const std::string& fork_name);
+
+// Refuses a disk that has its one writer.
+void require_detached(catalog::Transaction& transaction, const std::string& disk);
 
 // Ends the attachment at `path`, or all those of `name` if there is none.
 std::vector<Attachment> detach(Host& host, const std::string& name, const os::Path& path,

@@ -28,9 +28,9 @@ std::uint64_t checked_disk_size(std::uint64_t bytes) {
   return block::next_boundary(bytes - 1, block::kSectorBytes);
 }
 
-std::uint64_t create_disks(Host& host, const std::vector<std::string>& names,
-                           const std::optional<std::string>& from,
-                           std::optional<std::uint64_t> size) {
+Sized create_disks(Host& host, const std::vector<std::string>& names,
+                   const std::optional<std::string>& from, std::optional<std::uint64_t> size,
+                   const Sizing& sizing) {
   for (const auto& name : names) catalog::check_name(name);
   require_distinct(names);
   if (!from && !size) fail(ErrorCode::invalid, "a new disk needs --from REF or --size S; give one");
@@ -39,8 +39,9 @@ std::uint64_t create_disks(Host& host, const std::vector<std::string>& names,
     host.layers.check_file_size(*size);
   }
 
-  const auto guard = host.locks.lock(from ? std::vector{*from} : std::vector<std::string>{});
+  auto guard = host.locks.lock(from ? std::vector{*from} : std::vector<std::string>{});
   catalog::Disk disk{.created = catalog::now_in_milliseconds()};
+  std::optional<GrownLayer> grown;
   if (from) {
     // Before the cut too, so that a refusal changes nothing.
     {
@@ -50,29 +51,49 @@ std::uint64_t create_disks(Host& host, const std::vector<std::string>& names,
       require_no_shrinking(*from, source_size, size.value_or(source_size));
       for (const auto& name : names) transaction.require_unused(name);
     }
-    disk = fork_of(still_picture(host, *from), {});
+    const catalog::Snapshot picture = still_picture(host, *from);
+    disk = fork_of(picture, {});
+    if (size && !sizing.capacity_only) {
+      guard.reset();  // Growing may take long. If the picture is removed meanwhile, we fail.
+      grown.emplace(host, picture, *size, *from, sizing.progress);
+    }
   }
   disk.size_bytes = size.value_or(disk.size_bytes);
 
   auto transaction = host.catalog.begin();
+  for (const auto& name : names) transaction.require_unused(name);
+  if (grown) disk.parent = grown->record(transaction);
   for (const auto& name : names) {
-    transaction.require_unused(name);
     disk.name = name;
     transaction.put_disk(disk);
   }
   transaction.commit();
-  return disk.size_bytes;
+  return {disk.size_bytes, grown ? grown->growth() : Growth::untouched};
 }
 
-std::uint64_t resize_disk(Host& host, const std::string& name, std::uint64_t size) {
+Sized resize_disk(Host& host, const std::string& name, std::uint64_t size, const Sizing& sizing) {
   size = checked_disk_size(size);
   host.layers.check_file_size(size);
   const auto guard = host.locks.lock({name});
 
+  std::vector<Attachment> attachments;
+  {
+    auto transaction = host.catalog.begin();
+    require_no_shrinking(name, resolve_disk(transaction, name).size_bytes, size);
+    attachments = transaction.attachments_of(name);
+  }
+  Growth growth = attachments.empty() ? Growth::untouched : Growth::attached;
+  if (attachments.empty() && !sizing.capacity_only) {
+    growth = foresee_growth(superblock_of(host, name), size);
+  }
+  std::optional<GrownLayer> grown;
+  if (growth == Growth::grown) {
+    growth = grown.emplace(host, still_picture(host, name), size, name, sizing.progress).growth();
+  }
+
   auto transaction = host.catalog.begin();
   catalog::Disk disk = resolve_disk(transaction, name);
-  require_no_shrinking(name, disk.size_bytes, size);
-  const auto attachments = transaction.attachments_of(name);
+  if (grown) disk.parent = grown->record(transaction);
   disk.size_bytes = size;
   transaction.put_disk(disk);
   // The catalog first: a guest must never write beyond the size that a crash would leave.
@@ -81,7 +102,7 @@ std::uint64_t resize_disk(Host& host, const std::string& name, std::uint64_t siz
   for (const auto& attachment : attachments) {
     host.workers.connect(attachment).first.call({.command = worker::Command::grow, .value = size});
   }
-  return size;
+  return {size, growth};
 }
 
 }  // namespace lamella::host

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "catalog/names.h"
+#include "host/mounts.h"
 #include "host/snapshots.h"
 
 namespace lamella::host {
@@ -71,7 +72,8 @@ void tag(Host& host, const std::string& ref, const std::string& name, bool repla
   transaction.commit();
 }
 
-void remove_names(Host& host, const std::vector<std::string>& names, bool force) {
+void remove_names(Host& host, const std::vector<std::string>& given, bool force) {
+  const auto names = with_mounted_forks(host, given);
   const std::string next_step = "disconnect it, or pass --force";
   const auto guard = host.locks.lock(names);
   std::map<catalog::AttachmentId, Attachment> attachments;

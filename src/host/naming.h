@@ -23,6 +23,6 @@ catalog::Disk fork_of(const catalog::Snapshot& snapshot, const std::string& name
 
 void tag(Host& host, const std::string& ref, const std::string& name, bool replace);
 // All or none. What is attached is detached.
-void remove_names(Host& host, const std::vector<std::string>& names, bool force);
+void remove_names(Host& host, const std::vector<std::string>& given, bool force);
 
 }  // namespace lamella::host

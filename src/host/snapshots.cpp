@@ -6,6 +6,7 @@
 #include <list>
 
 #include "catalog/names.h"
+#include "host/directory_mount.h"
 #include "host/naming.h"
 
 namespace lamella::host {
@@ -97,6 +98,7 @@ void freeze(Host& host, catalog::Transaction& transaction, Cut& cut) {
 void cut_and_commit(Host& host, std::span<Cut> cuts) {
   for (Cut& cut : cuts) {
     if (!cut.attachment) continue;
+    sync_directory_mount(host.workers, *cut.attachment);
     auto [client, status] = host.workers.connect(*cut.attachment);
     check(status.sync_failure,
           fmt::format("'{}' must be detached, since a sync failed", cut.disk.name));

@@ -1,11 +1,14 @@
 #include "host/workers.h"
 
+#include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
 #include <csignal>
 
+#include "host/directory_mount.h"
+#include "host/file_mount.h"
 #include "os/mapping.h"
 #include "os/on_exit.h"
 #include "os/socket.h"
@@ -27,9 +30,12 @@ std::int64_t number_of(const Attachment& attachment) {
   return static_cast<std::int64_t>(attachment.id);
 }
 
+// From the kernel's cache, since lstat on one of our FUSE files would wait for its worker.
 ino_t inode_at(const os::Path& path) {
-  struct stat info{};
-  return ::lstat(path.c_str(), &info) == 0 && S_ISSOCK(info.st_mode) ? info.st_ino : 0;
+  struct statx info{};
+  const int result = ::statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC,
+                             STATX_TYPE | STATX_INO, &info);
+  return result == 0 && S_ISSOCK(info.stx_mode) ? info.stx_ino : 0;
 }
 
 std::shared_ptr<const os::Process> shared(std::optional<os::Process> process) {
@@ -44,6 +50,10 @@ std::optional<os::Process> holder_of(const std::optional<catalog::Lease>& lease)
 }
 
 [[noreturn]] void refuse_for_client(const Attachment& attachment, const std::string& next_step) {
+  if (const auto& mount = attachment.mount) {
+    fail(ErrorCode::busy, "'{0}' is mounted at {1}; run 'lamella umount {1}' first", mount->ref,
+         mount->directory);
+  }
   fail(ErrorCode::busy, "a client is connected to '{}' at {}; {}", attachment.name, attachment.path,
        next_step);
 }
@@ -68,7 +78,11 @@ void Workers::add(const Attachment& attachment, os::Fd listener) {
 
 void Workers::remove(const Attachment& attachment) {
   const Entry& entry = entry_of(attachment);
-  if (!entry.listener) {
+  if (is_file(attachment)) {
+    hang_up(attachment);
+    clear_directory(attachment);
+    unmount_file(root_, attachment);
+  } else if (!entry.listener) {
     os::remove_if_abandoned(attachment.path);
   } else if (entry.socket_inode != 0 && inode_at(attachment.path) == entry.socket_inode) {
     ::unlink(attachment.path.c_str());
@@ -130,12 +144,25 @@ std::optional<os::Process> Workers::find_unadopted(const Attachment& attachment)
   return std::nullopt;
 }
 
-os::Process Workers::start(Entry& entry) {
+void Workers::listen(Entry& entry) {
   const Attachment& attachment = entry.state.attachment;
-  if (!entry.listener) {
+  if (!is_file(attachment)) {
     entry.listener = os::listen_at(attachment.path);
     entry.socket_inode = inode_at(attachment.path);
+    return;
   }
+  // Any mount that is there is dead, unless a worker that did not answer us still holds it.
+  if (os::connect_to(root_.worker_socket(number_of(attachment)), SOCK_SEQPACKET)) {
+    fail(ErrorCode::busy, "the worker of '{}' does not answer; end it with kill", attachment.name);
+  }
+  clear_directory(attachment);
+  entry.state_file = {};
+  entry.listener = mount_file(root_, attachment);
+}
+
+os::Process Workers::start(Entry& entry) {
+  const Attachment& attachment = entry.state.attachment;
+  if (!entry.listener) listen(entry);
   if (!entry.state_file) entry.state_file = os::make_memory_file("lamella-transport", 0);
 
   catalog::Disk disk;
@@ -206,7 +233,20 @@ std::pair<Client, worker::Reply> Workers::connect(const Attachment& attachment) 
   }
 }
 
+// A file's handles outlive a worker, so that a dead one does not mean that there are no clients.
+void Workers::release_file(const Attachment& attachment, const Stop& how) {
+  if (!how.force && connect(attachment).second.clients > 0) {
+    refuse_for_client(attachment, how.next_step);
+  }
+  try {
+    if (how.force && attachment.mount) unmount_directory(*this, attachment, true);
+  } catch (const Error& error) {
+    spdlog::error("unmounting '{}' without a sync: {}", attachment.name, error.what());
+  }
+}
+
 std::optional<worker::Reply> Workers::stop(const Attachment& attachment, const Stop& how) {
+  if (is_file(attachment)) release_file(attachment, how);
   Entry& entry = entry_of(attachment);
   const auto process =
       entry.state.process ? entry.state.process : shared(find_unadopted(attachment));

@@ -47,6 +47,10 @@ class Workers {
   // Lets go of one whose worker has stopped, and removes its sockets.
   void remove(const Attachment& attachment);
 
+  // For the file transport, once no worker can be had: fails the file's users, who would otherwise
+  // wait for one. The next worker gets a new mount.
+  void hang_up(const Attachment& attachment) { entry_of(attachment).listener = {}; }
+
   // Adopts or starts a worker, unless one runs.
   void ensure_running(const Attachment& attachment);
   // A connection to a worker that has just answered, with that answer.
@@ -55,7 +59,8 @@ class Workers {
   static void stage(worker::Client& client, std::span<const LayerFiles::Descriptors> frozen);
   // Sends an open layer ahead of a serve or a cut.
   void stage(worker::Client& client, LayerId open) const;
-  // Ends the worker. Returns its last reply, or none if it died without one.
+  // Ends the worker, after a forced unmount. Returns its last reply, or none if it died without
+  // one.
   std::optional<worker::Reply> stop(const Attachment& attachment, const Stop& how);
   // Throws as stop() would if a client is connected.
   void require_no_client(const Attachment& attachment, const std::string& next_step) const;
@@ -83,6 +88,8 @@ class Workers {
   worker::Client client_for(const Attachment& attachment) const;
   std::optional<os::Process> adopt(Entry& entry);
   std::optional<os::Process> find_unadopted(const Attachment& attachment) const;
+  void listen(Entry& entry);
+  void release_file(const Attachment& attachment, const Stop& how);
   os::Process start(Entry& entry);
   void publish(Entry& entry, std::optional<os::Process> process);
 

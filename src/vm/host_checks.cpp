@@ -119,6 +119,35 @@ std::string check_kvm() {
   return "a guest boots with it";
 }
 
+std::string check_program(const std::string& name, const char* use, const char* package) {
+  const auto path = os::find_program(name);
+  if (!path) {
+    fail(ErrorCode::not_found, "{} is missing, which {} needs; install the package {}", name, use,
+         package);
+  }
+  return *path;
+}
+
+std::string check_fuse() {
+  if (!os::Fd{::open("/dev/fuse", O_RDWR | O_CLOEXEC)}) {
+    const int cause = errno;
+    fail(ErrorCode::unsupported,
+         "cannot open /dev/fuse ({}), which `attach --file` and `mount` need; {}",
+         std::strerror(cause),
+         cause == EACCES ? "have root give it mode 0666"
+                         : "load the module fuse, or pass the device to this container");
+  }
+  if (::geteuid() != 0) check_program("fusermount3", "FUSE without root", "fuse3");
+  return "/dev/fuse opens";
+}
+
+std::string check_fuse2fs() { return check_program("fuse2fs", "`mount` without root", "fuse2fs"); }
+
+std::string check_resize2fs() {
+  check_program("e2fsck", "growing an ext4", "e2fsprogs");
+  return check_program("resize2fs", "growing an ext4", "e2fsprogs");
+}
+
 HostCheck perform(std::string name, const std::function<std::string()>& test) {
   HostCheck result{.name = std::move(name)};
   try {
@@ -133,6 +162,12 @@ HostCheck perform(std::string name, const std::function<std::string()>& test) {
   return result;
 }
 
+HostCheck perform_optional(std::string name, const std::function<std::string()>& test) {
+  HostCheck result = perform(std::move(name), test);
+  result.optional = true;
+  return result;
+}
+
 HostCheck check_companion(const std::string& name) {
   return perform(name, [&name] { return os::companion_program(name).native(); });
 }
@@ -140,8 +175,6 @@ HostCheck check_companion(const std::string& name) {
 }  // namespace
 
 std::vector<HostCheck> check_host(const os::Path& root) {
-  HostCheck kvm = perform("kvm", check_kvm);
-  kvm.optional = true;
   return {perform("platform", check_platform),
           perform("pidfd", check_pidfd),
           perform("root", [&root] { return check_root(root); }),
@@ -149,7 +182,10 @@ std::vector<HostCheck> check_host(const os::Path& root) {
           check_companion("lamella-init"),
           perform("qemu", check_qemu),
           perform("kernel", check_kernel),
-          kvm};
+          perform_optional("kvm", check_kvm),
+          perform_optional("fuse", check_fuse),
+          perform_optional("fuse2fs", check_fuse2fs),
+          perform_optional("resize2fs", check_resize2fs)};
 }
 
 }  // namespace lamella::vm

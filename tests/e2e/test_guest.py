@@ -310,7 +310,7 @@ def test_the_demo():
 def test_doctor_changes_nothing_and_names_what_is_missing(lamella):
     report = lamella("doctor")
     assert report["ok"]
-    assert {one["name"] for one in report["checks"] if not one["ok"]} <= {"kvm"}
+    assert {one["name"] for one in report["checks"] if not one["ok"]} <= {"kvm", "fuse"}
 
     shutil.copy(BUILD / "lamella", lamella.work)
     done = subprocess.run(
@@ -320,6 +320,7 @@ def test_doctor_changes_nothing_and_names_what_is_missing(lamella):
     )
     assert done.returncode == 1
     failed = {one["name"]: one for one in json.loads(done.stdout)["checks"] if not one["ok"]}
-    assert set(failed) - {"kvm"} == {"root", "lamella-worker", "lamella-init", "qemu", "kernel"}
+    required = {name for name, one in failed.items() if not one["optional"]}
+    assert required == {"root", "lamella-worker", "lamella-init", "qemu", "kernel"}
     assert "qemu-system-x86" in failed["qemu"]["remedy"]
     assert [path.name for path in lamella.work.iterdir()] == ["lamella"]

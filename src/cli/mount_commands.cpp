@@ -1,0 +1,50 @@
+// mount and umount.
+#include <nlohmann/json.hpp>
+
+#include "cli/command_line.h"
+#include "cli/output.h"
+
+namespace lamella::cli {
+namespace {
+
+// The daemon resolves it.
+std::string absolute(const std::string& typed) {
+  if (typed.empty()) fail(ErrorCode::invalid, "DIR is empty; name a directory");
+  return std::filesystem::absolute(typed);
+}
+
+std::string describe(const Json& mount) {
+  return fmt::format("{} at {}{}", mount["name"].get<std::string>(),
+                     printable(mount["path"].get<std::string>()),
+                     mount["read_only"] == true ? " (read-only)" : "");
+}
+
+void add_mount(CommandLine& line) {
+  Command& command = line.add("mount", "Put a file system on a directory, writable for a disk");
+  const auto& ref = command.argument("REF", "What holds the ext4");
+  const auto& directory = command.argument("DIR", "An empty directory, or a new one");
+  command.on_run([&](Session& session) {
+    const Json mount = session.api.post("/v1/mount", {{"ref", ref}, {"path", absolute(directory)}});
+    return session.report(mount, "mounted " + describe(mount));
+  });
+}
+
+void add_umount(CommandLine& line) {
+  Command& command = line.add("umount", "Sync and unmount a directory");
+  const auto& directory = command.argument("DIR", "Where it is mounted");
+  const auto& force = command.flag("-f,--force", "Even if it is in use");
+  command.on_run([&](Session& session) {
+    const Json mount =
+        session.api.post("/v1/umount", {{"path", absolute(directory)}, {"force", force}});
+    return session.report(mount, "unmounted " + describe(mount));
+  });
+}
+
+}  // namespace
+
+void add_mount_commands(CommandLine& line) {
+  add_mount(line);
+  add_umount(line);
+}
+
+}  // namespace lamella::cli

@@ -1,0 +1,78 @@
+#include "host/file_systems.h"
+
+#include "host/naming.h"
+#include "image/growth/grow.h"
+
+namespace lamella::host {
+namespace {
+
+block::Stack frozen_stack(Host& host, std::optional<catalog::SnapshotId> snapshot) {
+  auto transaction = host.catalog.begin();
+  return {std::make_shared<block::FrozenLayers>(
+      host.layers.load_frozen(transaction.stack_of(snapshot)))};
+}
+
+std::optional<image::Superblock> superblock_in(block::Stack stack, std::uint64_t size_bytes) {
+  block::BlockingDisk disk{size_bytes, std::move(stack)};
+  return image::read_superblock(disk);
+}
+
+}  // namespace
+
+std::optional<image::Superblock> superblock_of(Host& host, const std::string& ref) {
+  const catalog::Disk disk = [&] {
+    auto transaction = host.catalog.begin();
+    const Named named = resolve(transaction, ref);
+    return named.disk ? *named.disk : fork_of(*named.snapshot, ref);
+  }();
+  block::Stack stack = frozen_stack(host, disk.parent);
+  for (const auto& layer : {disk.live_layer, disk.next_layer}) {
+    if (layer) stack.open.push_back(host.layers.load_open(*layer));
+  }
+  return superblock_in(std::move(stack), disk.size_bytes);
+}
+
+Growth foresee_growth(const std::optional<image::Superblock>& superblock,
+                      std::uint64_t size_bytes) {
+  if (!superblock) return Growth::absent;
+  return superblock->size_bytes + block::kBlockBytes > size_bytes ? Growth::fits : Growth::grown;
+}
+
+GrownLayer::GrownLayer(Host& host, const catalog::Snapshot& base, std::uint64_t size_bytes,
+                       const std::string& name, const Progress& progress)
+    : base_(base.id), size_bytes_(size_bytes) {
+  block::Stack stack = frozen_stack(host, base.id);
+  const auto before = superblock_in(stack, base.size_bytes);
+  growth_ = foresee_growth(before, size_bytes);
+  if (growth_ != Growth::grown) return;
+  if (before->has_external_journal) {
+    fail(ErrorCode::unsupported,
+         "the ext4 of '{}' keeps its journal on another device; pass --capacity-only", name);
+  }
+
+  const LayerId id = layer_.emplace(host.layers).id();
+  const auto layer = host.layers.load_open(id);
+  stack.open = {layer};
+  block::BlockingDisk disk{size_bytes, std::move(stack)};
+  // The tools do not say how far they are, but the caller may give up.
+  image::grow_ext4(disk, {name, base.size_bytes, host.root.layers(), [&] { progress(0, 1); }});
+  const auto after = image::read_superblock(disk);
+  // resize2fs leaves out a last group that would hold little but its own tables.
+  if (!after || after->size_bytes <= before->size_bytes) {
+    growth_ = Growth::fits;
+    return;
+  }
+  check(layer->seal(), "cannot sync the grown file system");
+  host.layers.drop_working_state(id);
+  frozen_ = host.layers.describe(id);
+  progress(1, 1);
+}
+
+catalog::SnapshotId GrownLayer::record(catalog::Transaction& transaction) {
+  if (!frozen_) return transaction.snapshot(base_).id;  // It throws if the base has gone.
+  const auto id = transaction.add_snapshot(base_, size_bytes_, frozen_).id;
+  layer_->keep();
+  return id;
+}
+
+}  // namespace lamella::host

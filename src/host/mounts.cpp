@@ -1,0 +1,128 @@
+#include "host/mounts.h"
+
+#include <algorithm>
+
+#include "host/attachments.h"
+#include "host/directory_mount.h"
+#include "host/file_systems.h"
+#include "host/naming.h"
+#include "os/mount_table.h"
+
+namespace lamella::host {
+namespace {
+
+// Returns whether it is missing.
+bool check_directory(Host& host, const os::Path& directory) {
+  if ((directory / "").native().starts_with((host.root.path() / "").native())) {
+    fail(ErrorCode::invalid, "{} belongs to the root; choose another directory",
+         directory.native());
+  }
+  if (const auto other = host.catalog.begin().attachment_at(directory)) {
+    fail(ErrorCode::busy, "{} is in use for '{}'; choose another directory, or unmount that",
+         directory.native(), other->mount ? other->mount->ref : other->name);
+  }
+  if (os::mount_at(directory)) {
+    fail(ErrorCode::busy, "something is mounted at {}; unmount it, or choose another directory",
+         directory.native());
+  }
+  std::error_code error;
+  const std::filesystem::directory_iterator entries{directory, error};
+  const bool missing = error.value() == ENOENT;
+  if (!missing) check(error.value(), "cannot use " + directory.native());
+  if (missing && ::access(directory.parent_path().c_str(), W_OK) != 0) {
+    fail_errno("cannot create {}", directory.native());
+  }
+  if (entries != std::filesystem::directory_iterator{}) {
+    fail(ErrorCode::exists, "{} is not empty; choose an empty directory or a new one",
+         directory.native());
+  }
+  return missing;
+}
+
+image::Superblock require_ext4(Host& host, const std::string& ref) {
+  const auto superblock = superblock_of(host, ref);
+  if (!superblock) {
+    fail(ErrorCode::unsupported,
+         "'{0}' holds no ext4 that starts at its first byte; reach its bytes with 'lamella attach "
+         "{0} --file PATH'",
+         ref);
+  }
+  if (superblock->has_external_journal) {
+    fail(ErrorCode::unsupported,
+         "the ext4 of '{}' keeps its journal on another device; open it in a guest", ref);
+  }
+  return *superblock;
+}
+
+}  // namespace
+
+Attachment mount(Host& host, const std::string& ref, const os::Path& directory) {
+  if (!mounts_in_kernel() && !os::find_program("fuse2fs")) {
+    fail(ErrorCode::unsupported,
+         "without root or loop devices, mount needs fuse2fs; install the package fuse2fs");
+  }
+  const std::string own_name = "mount-" + os::random_hex(12);
+  // No name has a slash, so the directory can take turns among them.
+  const auto guard = host.locks.lock({ref, own_name, directory});
+  const bool missing = check_directory(host, directory);
+  bool writable = false;
+  {
+    auto transaction = host.catalog.begin();
+    writable = resolve(transaction, ref).disk.has_value();
+    if (writable) require_detached(transaction, ref);
+  }
+  const bool unreplayed = require_ext4(host, ref).has_unreplayed_journal;
+
+  const Attachment attachment = attach_locked(host,
+                                              {.ref = ref,
+                                               .transport = worker::Transport::file,
+                                               .socket = host.root.path() / "run" / own_name,
+                                               .throwaway = unreplayed,
+                                               .mount = catalog::Mount{ref, directory, missing}},
+                                              own_name);
+  try {
+    if (unreplayed && !(writable && mounts_in_kernel())) replay_journal(host.workers, attachment);
+    mount_directory(host.workers, attachment);
+  } catch (...) {
+    end_attachment(host, attachment, true);
+    throw;
+  }
+  return attachment;
+}
+
+Attachment unmount(Host& host, const os::Path& directory, bool force) {
+  const auto find = [&] {
+    const auto found = host.catalog.begin().attachment_at(directory);
+    if (!found || !found->mount || found->mount->directory != directory) {
+      fail(ErrorCode::not_found, "Lamella has mounted nothing at {}; see 'lamella status'",
+           directory.native());
+    }
+    return *found;
+  };
+  for (;;) {
+    const Attachment attachment = find();
+    const auto guard = host.locks.lock({attachment.name});
+    if (find().id != attachment.id) continue;
+    if (!force) unmount_directory(host.workers, attachment, false);
+    end_attachment(host, attachment, force);
+    return attachment;
+  }
+}
+
+std::vector<std::string> with_mounted_forks(Host& host, std::vector<std::string> names) {
+  for (const Attachment& one : host.catalog.begin().attachments()) {
+    if (one.mount && one.throwaway && std::ranges::count(names, one.mount->ref) > 0 &&
+        std::ranges::count(names, one.name) == 0) {
+      names.push_back(one.name);
+    }
+  }
+  return names;
+}
+
+void end_if_unmounted(Host& host, const Attachment& attachment) {
+  if (!attachment.mount || is_mounted(attachment)) return;
+  const auto status = host.workers.ask_status(attachment);
+  if (status && status->clients == 0) end_attachment(host, attachment, false);
+}
+
+}  // namespace lamella::host

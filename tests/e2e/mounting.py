@@ -1,0 +1,64 @@
+"""What the tests of FUSE files, mounts and growing share."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from driver import BUILD, Lamella, tool
+
+NOBODY = 65534
+
+needs_fuse = pytest.mark.skipif(
+    not os.access("/dev/fuse", os.R_OK | os.W_OK), reason="this user cannot open /dev/fuse"
+)
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it takes root")
+needs_loop = pytest.mark.skipif(
+    os.geteuid() != 0 or not os.path.exists("/dev/loop-control"),
+    reason="it takes root and loop devices",
+)
+
+
+def traces(work):
+    """The mounts and loop devices that lie under a directory."""
+    lines = Path("/proc/self/mounts").read_text().splitlines()
+    lines += [one.read_text() for one in Path("/sys/block").glob("loop*/loop/backing_file")]
+    return [line for line in lines if str(work) in line]
+
+
+def import_tree(lamella, size="64M"):
+    """Makes the image img, which holds /hello."""
+    tree = lamella.work / "tree"
+    tree.mkdir()
+    (tree / "hello").write_text("hello")
+    lamella("import", tree, "img", "--size", size)
+
+
+def ext4_size(path):
+    header = tool("dumpe2fs", "-h", path)
+    count, size = (int(re.search(rf"Block {key}: +(\d+)", header)[1]) for key in ("count", "size"))
+    return count * size
+
+
+def file_in(path, name):
+    return tool("debugfs", "-R", f"cat {name}", path)
+
+
+class Nobody(Lamella):
+    """Runs copies of the programs as an unprivileged user."""
+
+    PREFIX = ("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups")
+
+    def __init__(self, work):
+        super().__init__(work)
+        for program in ("lamella", "lamella-worker"):
+            shutil.copy(BUILD / program, work)
+        os.chown(work, NOBODY, NOBODY)
+
+    def command(self, *words):
+        return [*self.PREFIX, str(self.work / "lamella"), *super().command(*words)[1:]]
+
+    def can_use_fuse(self):
+        return subprocess.run([*self.PREFIX, "test", "-w", "/dev/fuse"]).returncode == 0

@@ -1,0 +1,150 @@
+"""The ext4 inside a disk grows with it."""
+
+import ctypes
+import random
+import struct
+import subprocess
+
+import pytest
+from driver import GIB, MIB, TIB, allocated, tool, wait_until
+from mounting import Nobody, ext4_size, file_in, import_tree, needs_fuse, needs_loop, needs_root
+
+
+def checked(lamella, ref):
+    """A raw copy, which e2fsck finds clean."""
+    lamella("export", ref, "out.raw")
+    tool("e2fsck", "-fn", lamella.work / "out.raw")
+    return lamella.work / "out.raw"
+
+
+@needs_fuse
+@pytest.mark.parametrize(
+    ("size", "cost"), [(100 * GIB, MIB), pytest.param(TIB, 8 * MIB, marks=pytest.mark.heavy)]
+)
+def test_a_small_image_makes_a_large_disk_for_little(lamella, size, cost):
+    import_tree(lamella, "200M")
+    before = allocated(lamella.root / "layers")
+    made = lamella("create", "d", "--from", "img", "--size", size)
+    assert made == {"name": "d", "size_bytes": size, "file_system": "grown"}
+    assert allocated(lamella.root / "layers") - before < cost
+    raw = lamella("attach", "d", "--file", "d.img")["path"]
+    tool("e2fsck", "-fn", raw)
+    assert (ext4_size(raw), file_in(raw, "hello")) == (size, "hello")
+    assert ext4_size(checked(lamella, "img")) == 200 * MIB
+
+
+def forbid_seccomp():
+    """As some containers do: seccomp(2), call 317, fails with EPERM."""
+    rules = [(0x20, 0, 0, 0), (0x15, 0, 1, 317), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    libc = ctypes.CDLL(None)
+    no_new_privileges, set_filter = 38, 22
+    assert libc.prctl(no_new_privileges, 1, 0, 0, 0) == 0
+    assert libc.prctl(set_filter, 2, struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "size", "confine"),
+    [
+        (["-t", "ext2", "-b", "1024", "-O", "^resize_inode"], GIB, None),
+        (["-t", "ext4", "-b", "4096", "-O", "^resize_inode,^flex_bg"], 20 * GIB, None),
+        (["-t", "ext4", "-b", "4096", "-O", "^resize_inode,^flex_bg"], 20 * GIB, forbid_seccomp),
+    ],
+)
+def test_file_systems_whose_content_must_move(lamella, work, options, size, confine):
+    assert lamella.run("status", preexec_fn=confine).returncode == 0
+    (work / "tree").mkdir()
+    content = random.Random(1).randbytes(3 * MIB).hex()
+    (work / "tree" / "big").write_text(content)
+    tool("mke2fs", "-q", *options, "-d", work / "tree", work / "in.raw", "16M")
+    lamella("import", "in.raw", "img")
+    lamella("create", "d", "--from", "img", "--size", size)
+    raw = checked(lamella, "d")
+    assert ext4_size(raw) == size
+    assert file_in(raw, "big") == content
+
+
+def test_resize_says_what_became_of_the_file_system(lamella):
+    import_tree(lamella)
+    lamella("fork", "img", "d")
+    lamella.attach_nbd("d")
+    assert "not its file system" in lamella.run("resize", "d", "1G").stdout
+    lamella("detach", "d")
+    assert lamella("resize", "d", "2G", "--capacity-only")["file_system"] == "untouched"
+    assert ext4_size(checked(lamella, "d")) == 64 * MIB
+    assert "ext4 grew" in lamella.run("resize", "d", "2G").stdout
+    raw = checked(lamella, "d")
+    assert ext4_size(raw) == 2 * GIB
+    # All 16 groups, or each guest would write zeros over the new inode tables.
+    assert tool("dumpe2fs", raw).count("ITABLE_ZEROED") == 16
+
+    history = lamella("log", "d")
+    for size in (2 * GIB, 2 * GIB + 8192):  # The second is too little for another group.
+        assert lamella("resize", "d", size)["file_system"] == "fits"
+    assert lamella("log", "d")[1:] == history[1:]
+    lamella("create", "blank", "--size", "1M")
+    assert "no whole-disk ext4" in lamella.run("resize", "blank", "2M").stdout
+
+
+def test_a_partitioned_disk_is_left_alone(lamella):
+    import_tree(lamella)
+    lamella("fork", "img", "d")
+    lamella.write("d", b"\x83" + bytes(59) + b"\x55\xaa", 450)
+    assert lamella("resize", "d", "1G")["file_system"] == "absent"
+
+
+def test_a_failure_changes_nothing(lamella, work):
+    tool("mke2fs", "-q", "-t", "ext4", work / "in.raw", "16M")
+    tool("debugfs", "-w", "-f", "-", work / "in.raw", input="clri <2>\nssv state 2\n")
+    lamella("import", "in.raw", "img")
+    lamella("fork", "img", "d")
+    before = lamella.layer_files()
+    assert "e2fsck" in lamella.refuses("create", "e", "--from", "img", "--size", "1G")
+    assert "--capacity-only" in lamella.refuses("resize", "d", "1G")
+    wait_until(lambda: lamella.layer_files() == before)
+    assert lamella.names() == ["d", "img"]
+    assert lamella("inspect", "d")["size_bytes"] == 16 * MIB
+    assert lamella("create", "e", "--from", "img", "--size", "1G", "--capacity-only")
+
+
+def test_an_interrupted_one_stops_and_leaves_nothing(lamella):
+    import_tree(lamella)
+    before, daemon = lamella.layer_files(), lamella("status")["pid"]
+
+    def children():
+        listing = ["ps", "-o", "comm=", "--ppid", str(daemon)]
+        return subprocess.run(listing, capture_output=True, text=True).stdout
+
+    with subprocess.Popen(lamella.command("create", "d", "--from", "img", "--size", "15T")) as cli:
+        wait_until(lambda: "resize2fs" in children())
+        cli.kill()
+    wait_until(lambda: not children() and lamella.layer_files() == before)
+    assert lamella.names() == ["img"]
+
+
+@needs_fuse
+@needs_loop
+def test_an_unreplayed_journal_is_replayed_first(lamella, work):
+    import_tree(lamella)
+    lamella("fork", "img", "d")
+    lamella("mount", "d", "dir")
+    (work / "dir" / "new").write_text("new")
+    with (work / "dir" / "hello").open():
+        (work / "dir" / "hello").unlink()
+        lamella("snapshot", "d@a")
+    lamella("export", "d@a", "a.raw")
+    assert "needs_recovery" in tool("dumpe2fs", "-h", work / "a.raw")
+    lamella("create", "e", "--from", "d@a", "--size", "10G")
+    raw = checked(lamella, "e")
+    assert (ext4_size(raw), file_in(raw, "new")) == (10 * GIB, "new")
+
+
+@needs_root
+def test_it_needs_no_privilege(work):
+    nobody = Nobody(work)
+    try:
+        import_tree(nobody)
+        nobody("create", "d", "--from", "img", "--size", "10G")
+        assert ext4_size(checked(nobody, "d")) == 10 * GIB
+    finally:
+        nobody.close()
