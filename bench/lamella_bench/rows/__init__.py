@@ -1,5 +1,5 @@
 """The rows of the tables, in their order."""
 
-from . import footprint, snapshot_costs, stalls, throughput
+from . import footprint, fuse_file, snapshot_costs, stalls, throughput
 
-ROWS = (*throughput.ROWS, *footprint.ROWS, *stalls.ROWS, *snapshot_costs.ROWS)
+ROWS = (*throughput.ROWS, *fuse_file.ROWS, *footprint.ROWS, *stalls.ROWS, *snapshot_costs.ROWS)
