@@ -22,6 +22,13 @@ struct Attributes {
   std::map<std::string, std::string> xattrs;
 };
 
+// Other names, such as btrfs.compression, are settings of the source's own file system.
+inline bool is_portable_xattr(std::string_view name) {
+  return name.starts_with("user.") || name.starts_with("trusted.") ||
+         name.starts_with("security.") || name == "system.posix_acl_access" ||
+         name == "system.posix_acl_default";
+}
+
 struct Piece {
   std::uint64_t at = 0;
   std::span<const std::byte> bytes;
@@ -30,6 +37,13 @@ struct Piece {
 // Gives a file's pieces in rising order, at any alignment, and then an empty one. Gaps are holes.
 // A piece is valid until the next call.
 using Content = std::function<Piece()>;
+
+// `count` blocks of a file, from its block `index` on, that lie on the disk from block `first` on.
+struct FileExtent {
+  std::uint64_t first = 0;
+  std::uint32_t index = 0;
+  std::uint32_t count = 0;
+};
 
 // ext4 cannot hold this entry. The message leaves naming it to the caller.
 class EntryRefused : public Error {

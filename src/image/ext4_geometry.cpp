@@ -7,7 +7,6 @@
 namespace lamella::image {
 namespace {
 
-constexpr std::uint64_t kBlocksPerGroup = 8 * kBlockBytes;
 constexpr std::uint64_t kBlocksPerInode = 4;
 // The reserved inodes, lost+found and a few to spare.
 constexpr std::uint64_t kOwnInodes = 32;

@@ -7,19 +7,12 @@
 #include <limits>
 #include <utility>
 
+#include "image/data_runs.h"
 #include "image/printable.h"
 #include "os/on_exit.h"
 
 namespace lamella::image {
 namespace {
-
-// A block's index in its file has 32 bits.
-constexpr std::uint64_t kLargestFileBytes = std::uint64_t{0xffff'ffff} * kBlockBytes;
-constexpr std::array<std::byte, kBlockBytes> kZeroBlock{};
-
-bool starts_with_zero_block(std::span<const std::byte> blocks) {
-  return std::memcmp(blocks.data(), kZeroBlock.data(), kBlockBytes) == 0;
-}
 
 // Seconds are a signed 32-bit number. The extra word holds the nanoseconds, above two bits that
 // count further spans of 2^32 seconds. Like the kernel, clamp what lies outside 1901 to 2446.
@@ -55,38 +48,16 @@ Ext4Inode::Ext4Inode(Ext4Volume& volume, ext2_ino_t number) : volume_(volume), n
 }
 
 void Ext4Inode::write_content(std::uint64_t size, const Content& content) {
-  if (size > kLargestFileBytes) {
-    throw EntryRefused("an ext4 file holds at most 16 TiB less 4 KiB; split it or leave it out");
+  for_each_data_run(size, content, [this](auto index, auto blocks) { append_data(index, blocks); });
+  volume_.check(ext2fs_inode_size_set(volume_.fs(), &fields(), static_cast<ext2_off64_t>(size)));
+  build_extent_tree();
+}
+
+void Ext4Inode::adopt_content(std::uint64_t size, std::span<const FileExtent> extents) {
+  for (const auto& [first, index, count] : extents) {
+    extents_.push_back({.e_pblk = first, .e_lblk = index, .e_len = count});
+    volume_.check(ext2fs_iblk_add_blocks(volume_.fs(), &fields(), count));
   }
-  // A block that pieces have filled in part, held until the content moves past it.
-  std::vector<std::byte> partial;
-  std::uint64_t partial_index = 0;
-  std::uint64_t end = 0;
-  for (Piece piece = content(); !piece.bytes.empty(); piece = content()) {
-    auto [at, bytes] = piece;
-    if (at < end || at > size || bytes.size() > size - at) {
-      throw EntryRefused("its content overlaps itself or outruns its size; check the source");
-    }
-    end = at + bytes.size();
-    while (!bytes.empty()) {
-      if (!partial.empty() && partial_index != at / kBlockBytes) {
-        append_blocks(partial_index, std::exchange(partial, {}));
-      }
-      const std::size_t within = at % kBlockBytes;
-      std::size_t step = within == 0 ? bytes.size() / kBlockBytes * kBlockBytes : 0;
-      if (step > 0) {
-        append_blocks(at / kBlockBytes, bytes.first(step));
-      } else {
-        step = std::min<std::size_t>(bytes.size(), kBlockBytes - within);
-        partial.resize(kBlockBytes);
-        partial_index = at / kBlockBytes;
-        std::memcpy(partial.data() + within, bytes.data(), step);
-      }
-      at += step;
-      bytes = bytes.subspan(step);
-    }
-  }
-  append_blocks(partial_index, partial);
   volume_.check(ext2fs_inode_size_set(volume_.fs(), &fields(), static_cast<ext2_off64_t>(size)));
   build_extent_tree();
 }
@@ -139,19 +110,6 @@ void Ext4Inode::save_with_xattrs(const Attributes& attributes) {
           "with {}, its extended attributes exceed ext4's 4 KiB; remove some", printable(name)));
     }
     volume_.check(result);
-  }
-}
-
-void Ext4Inode::append_blocks(std::uint64_t index, std::span<const std::byte> blocks) {
-  while (!blocks.empty()) {
-    const bool hole = starts_with_zero_block(blocks);
-    std::size_t alike = kBlockBytes;
-    while (alike < blocks.size() && starts_with_zero_block(blocks.subspan(alike)) == hole) {
-      alike += kBlockBytes;
-    }
-    if (!hole) append_data(index, blocks.first(alike));
-    index += alike / kBlockBytes;
-    blocks = blocks.subspan(alike);
   }
 }
 

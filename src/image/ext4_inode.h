@@ -21,6 +21,7 @@ class Ext4Inode {
   // Gives blocks to an inode that has none. Blocks of zeros become holes.
   void write_content(std::uint64_t size, const Content& content);
   void write_content(std::span<const std::byte> bytes);
+  void adopt_content(std::uint64_t size, std::span<const FileExtent> extents);
   void set_link_target(std::string_view target);
   void set_device(dev_t device);
 
@@ -29,7 +30,6 @@ class Ext4Inode {
   void save_with_xattrs(const Attributes& attributes);
 
  private:
-  void append_blocks(std::uint64_t index, std::span<const std::byte> blocks);
   void append_data(std::uint64_t index, std::span<const std::byte> blocks);
   void build_extent_tree();
 

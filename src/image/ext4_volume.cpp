@@ -1,5 +1,6 @@
 #include "image/ext4_volume.h"
 
+#include <algorithm>
 #include <mutex>
 #include <random>
 
@@ -53,10 +54,16 @@ Ext4Volume::Ext4Volume(Target& target, const Ext4Geometry& geometry, std::uint64
   fs_->super->s_flags = parameters.s_flags;  // The library adds the sign of this CPU's char.
 
   set_identity(identity);
-  lay_out_groups();
+  std::uint64_t journal_goal = 0;
+  if (geometry.filled.empty()) {
+    check(ext2fs_allocate_tables(fs()));
+  } else {
+    journal_goal = place_tables_around(geometry.filled);
+  }
+  mark_tables_zeroed();
   reserve_inodes();
   // "Lazy" leaves the journal as it is, which is zeros.
-  check(ext2fs_add_journal_inode2(fs(), static_cast<blk_t>(geometry.journal_blocks), 0,
+  check(ext2fs_add_journal_inode2(fs(), static_cast<blk_t>(geometry.journal_blocks), journal_goal,
                                   EXT2_MKJOURNAL_LAZYINIT | EXT2_MKJOURNAL_NO_MNT_CHECK));
   ext2fs_set_alloc_block_callback(fs(), find_block_for_library, nullptr);
 }
@@ -67,7 +74,7 @@ void Ext4Volume::check(errcode_t result) const {
   if (result != 0) fail(ErrorCode::failed, "cannot write the file system: {}", describe(result));
 }
 
-Ext4Volume::Blocks Ext4Volume::allocate_blocks(std::uint64_t wanted) {
+BlockRun Ext4Volume::allocate_blocks(std::uint64_t wanted) {
   blk64_t first = 0;
   blk64_t count = 0;
   if (ext2fs_free_blocks_count(fs_->super) == 0) check(EXT2_ET_BLOCK_ALLOC_FAIL);
@@ -117,8 +124,39 @@ void Ext4Volume::set_identity(std::uint64_t identity) {
   ext2fs_init_csum_seed(fs());
 }
 
-void Ext4Volume::lay_out_groups() {
-  check(ext2fs_allocate_tables(fs()));
+// The library looks for room only near a group, and content may have taken all of that. Returns
+// the first block after the content.
+std::uint64_t Ext4Volume::place_tables_around(std::span<const BlockRun> filled) {
+  const blk64_t content_end = filled.back().first + filled.back().count;
+  const blk64_t end = ext2fs_blocks_count(fs_->super);
+  if (content_end >= end) check(EXT2_ET_BLOCK_ALLOC_FAIL);
+  for (const auto& [first, count] : filled) {
+    ext2fs_block_alloc_stats_range(fs(), first, static_cast<blk_t>(count), +1);
+  }
+  blk64_t goal = content_end;
+  const auto take = [&](blk_t count) {
+    blk64_t first = 0;
+    if (ext2fs_get_free_blocks2(fs(), goal, end, static_cast<int>(count), nullptr, &first) != 0) {
+      check(ext2fs_get_free_blocks2(fs(), 0, end, static_cast<int>(count), nullptr, &first));
+    }
+    ext2fs_block_alloc_stats_range(fs(), first, count, +1);
+    goal = first + count;
+    return first;
+  };
+  const dgrp_t together = 1U << fs_->super->s_log_groups_per_flex;
+  for (dgrp_t first = 0; first < fs_->group_desc_count; first += together) {
+    const dgrp_t last = std::min(first + together, fs_->group_desc_count);
+    goal = std::max(goal, ext2fs_group_first_block2(fs(), first));
+    for (dgrp_t at = first; at < last; ++at) ext2fs_block_bitmap_loc_set(fs(), at, take(1));
+    for (dgrp_t at = first; at < last; ++at) ext2fs_inode_bitmap_loc_set(fs(), at, take(1));
+    for (dgrp_t at = first; at < last; ++at) {
+      ext2fs_inode_table_loc_set(fs(), at, take(fs_->inode_blocks_per_group));
+    }
+  }
+  return content_end;
+}
+
+void Ext4Volume::mark_tables_zeroed() {
   // Without this mark, every guest would spend its first minutes writing zeros over the holes.
   for (dgrp_t group = 0; group < fs_->group_desc_count; ++group) {
     ext2fs_bg_flags_set(fs(), group, EXT2_BG_INODE_ZEROED);

@@ -15,7 +15,8 @@ inline constexpr std::time_t kFixedTime = 946'684'800;
 // Both are handed out in order from a cursor, so no search passes over what is already taken.
 class Ext4Volume {
  public:
-  // Formats a target that is all zeros. The root's inode is reserved, but not yet written.
+  // Formats a target that is all zeros but for the filled blocks. The root's inode is reserved, but
+  // not yet written.
   Ext4Volume(Target& target, const Ext4Geometry& geometry, std::uint64_t identity);
   Ext4Volume(const Ext4Volume&) = delete;
   Ext4Volume& operator=(const Ext4Volume&) = delete;
@@ -24,12 +25,8 @@ class Ext4Volume {
   // Takes the result of every library call. Throws what the target threw, if anything.
   void check(errcode_t result) const;
 
-  struct Blocks {
-    std::uint64_t first = 0;
-    std::uint64_t count = 0;
-  };
   // At least one block, and at most `wanted`.
-  Blocks allocate_blocks(std::uint64_t wanted);
+  BlockRun allocate_blocks(std::uint64_t wanted);
   ext2_ino_t allocate_inode(bool for_directory);
 
   void write_blocks(std::uint64_t first, std::span<const std::byte> in) {
@@ -45,7 +42,8 @@ class Ext4Volume {
 
   static errcode_t find_block_for_library(ext2_filsys fs, blk64_t goal, blk64_t* found) noexcept;
   void set_identity(std::uint64_t identity);
-  void lay_out_groups();
+  std::uint64_t place_tables_around(std::span<const BlockRun> filled);
+  void mark_tables_zeroed();
   void reserve_inodes();
 
   TargetChannel channel_;

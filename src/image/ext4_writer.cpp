@@ -95,6 +95,12 @@ Inode Ext4Writer::add_file(Inode parent, std::string_view name, const Attributes
                      [&](Ext4Inode& inode) { inode.write_content(size, content); });
 }
 
+Inode Ext4Writer::add_filled_file(Inode parent, std::string_view name, const Attributes& attributes,
+                                  std::uint64_t size, std::span<const FileExtent> extents) {
+  return state_->add(parent, name, attributes, S_IFREG,
+                     [&](Ext4Inode& inode) { inode.adopt_content(size, extents); });
+}
+
 Inode Ext4Writer::add_symlink(Inode parent, std::string_view name, const Attributes& attributes,
                               std::string_view target) {
   return state_->add(parent, name, attributes, S_IFLNK,

@@ -23,7 +23,8 @@ inline constexpr Inode kRootInode{2};
 // Threads: one for each writer.
 class Ext4Writer {
  public:
-  // The target is all zeros, and already has its size. The UUID derives from `identity`.
+  // The target is all zeros but for the filled blocks, and already has its size. The UUID derives
+  // from `identity`.
   Ext4Writer(Target& target, const Ext4Geometry& geometry, std::uint64_t identity,
              const Attributes& root);
   ~Ext4Writer();
@@ -31,6 +32,9 @@ class Ext4Writer {
   Inode add_directory(Inode parent, std::string_view name, const Attributes& attributes);
   Inode add_file(Inode parent, std::string_view name, const Attributes& attributes,
                  std::uint64_t size, const Content& content);
+  // Its content lies in blocks that the geometry lists as filled.
+  Inode add_filled_file(Inode parent, std::string_view name, const Attributes& attributes,
+                        std::uint64_t size, std::span<const FileExtent> extents);
   Inode add_symlink(Inode parent, std::string_view name, const Attributes& attributes,
                     std::string_view target);
   // `type` is S_IFCHR, S_IFBLK, S_IFIFO or S_IFSOCK. Only the first two have a `device`.

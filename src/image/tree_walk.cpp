@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 
+#include "image/entry.h"
 #include "image/printable.h"
 #include "os/error.h"
 
@@ -21,13 +22,6 @@ bool is_kernel_view(int directory) {
   struct statfs about{};
   return ::fstatfs(directory, &about) == 0 &&
          (about.f_type == PROC_SUPER_MAGIC || about.f_type == SYSFS_MAGIC);
-}
-
-// Other names, such as btrfs.compression, are settings of the source's own file system.
-bool is_portable_xattr(std::string_view name) {
-  return name.starts_with("user.") || name.starts_with("trusted.") ||
-         name.starts_with("security.") || name == "system.posix_acl_access" ||
-         name == "system.posix_acl_default";
 }
 
 // For the calls that tell their size when given no buffer. False, with errno set, on failure.
