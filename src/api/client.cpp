@@ -35,14 +35,15 @@ bool may_start_daemon() {
 
 Json Client::get(const std::string& target) const { return exchange("GET", target, "", {}); }
 
-Json Client::post(const std::string& target, const Json& body, const Progress& progress) const {
+Json Client::post(const std::string& target, const Json& body, const Progress& progress,
+                  int descriptor) const {
   std::string text;
   try {
     text = body.dump();
   } catch (const Json::type_error&) {
     fail(ErrorCode::invalid, "a name or path is not valid UTF-8; rename it, or link to it");
   }
-  return exchange("POST", target, text, progress);
+  return exchange("POST", target, text, progress, descriptor);
 }
 
 os::Fd Client::try_connect() const {
@@ -91,7 +92,7 @@ void Client::start_daemon() const {
 }
 
 Json Client::exchange(const std::string& method, const std::string& target, const std::string& body,
-                      const Progress& progress) const {
+                      const Progress& progress, int descriptor) const {
   std::string unread;
   std::optional<Json> answer;
   const auto on_body = [&](std::string_view bytes) {
@@ -108,7 +109,8 @@ Json Client::exchange(const std::string& method, const std::string& target, cons
       }
     }
   };
-  const HttpRequest request{method, target, std::string{progress ? kStreamType : kJsonType}, body};
+  const HttpRequest request{method, target, std::string{progress ? kStreamType : kJsonType}, body,
+                            descriptor < 0 ? os::Fd{} : os::duplicate(descriptor)};
   // A daemon that is ending still takes connections. What it never read, the next one may be asked.
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     const os::Fd socket = connect();

@@ -18,14 +18,16 @@ class Client {
 
   bool daemon_is_running() const { return static_cast<bool>(try_connect()); }
   Json get(const std::string& target) const;
-  Json post(const std::string& target, const Json& body, const Progress& progress = {}) const;
+  // The daemon gets a copy of `descriptor`, if there is one.
+  Json post(const std::string& target, const Json& body, const Progress& progress = {},
+            int descriptor = -1) const;
 
  private:
   os::Fd try_connect() const;
   os::Fd connect() const;
   void start_daemon() const;
   Json exchange(const std::string& method, const std::string& target, const std::string& body,
-                const Progress& progress) const;
+                const Progress& progress, int descriptor = -1) const;
 
   host::Root root_;
 };

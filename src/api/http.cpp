@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "os/error.h"
+#include "os/socket.h"
 
 namespace lamella::api {
 namespace {
@@ -18,13 +19,16 @@ constexpr std::size_t kLargestRequestBytes = std::size_t{16} << 20;
 
 // Feeds the parser until the message ends.
 template <typename Parser, typename AfterEach>
-Arrival parse_from(int socket, Parser& parser, ErrorCode if_malformed, AfterEach after_each) {
+Arrival parse_from(int socket, Parser& parser, ErrorCode if_malformed, AfterEach after_each,
+                   os::Fd* descriptor = nullptr) {
   parser.eager(true);
   std::string unparsed;
   std::array<char, 16384> chunk{};
   boost::beast::error_code error;
   while (!parser.is_done() && (!error || error == http::error::need_more)) {
-    const ssize_t got = TEMP_FAILURE_RETRY(::recv(socket, chunk.data(), chunk.size(), 0));
+    std::vector<os::Fd> fds;
+    const ssize_t got = os::receive_with_fds(socket, std::as_writable_bytes(std::span(chunk)), fds);
+    if (descriptor != nullptr && !fds.empty()) *descriptor = std::move(fds[0]);
     if (got < 0 && errno != ECONNRESET) fail_errno("cannot read from the API socket");
     if (got <= 0) {
       // A Unix socket is reset only if its peer closes without having read everything.
@@ -43,10 +47,9 @@ Arrival parse_from(int socket, Parser& parser, ErrorCode if_malformed, AfterEach
   return Arrival::whole;
 }
 
-bool send_all(int socket, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t sent =
-        TEMP_FAILURE_RETRY(::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL));
+bool send_all(int socket, std::string_view bytes, int descriptor = -1) {
+  for (std::span fds(&descriptor, descriptor < 0 ? 0 : 1); !bytes.empty(); fds = {}) {
+    const ssize_t sent = os::send_with_fds(socket, std::as_bytes(std::span(bytes)), fds);
     if (sent < 0) return false;
     bytes.remove_prefix(static_cast<std::size_t>(sent));
   }
@@ -58,17 +61,22 @@ bool send_all(int socket, std::string_view bytes) {
 std::optional<HttpRequest> read_request(int socket) {
   http::request_parser<http::string_body> parser;
   parser.body_limit(kLargestRequestBytes);
-  if (parse_from(socket, parser, ErrorCode::invalid, [] {}) != Arrival::whole) return std::nullopt;
+  os::Fd descriptor;
+  if (parse_from(socket, parser, ErrorCode::invalid, [] {}, &descriptor) != Arrival::whole)
+    return std::nullopt;
   auto& request = parser.get();
   return HttpRequest{std::string{request.method_string()}, std::string{request.target()},
-                     std::string{request[http::field::accept]}, std::move(request.body())};
+                     std::string{request[http::field::accept]}, std::move(request.body()),
+                     std::move(descriptor)};
 }
 
 bool write_request(int socket, const HttpRequest& request) {
-  return send_all(socket, fmt::format("{} {} HTTP/1.1\r\nHost: lamella\r\nAccept: {}\r\n"
-                                      "Content-Type: {}\r\nContent-Length: {}\r\n\r\n{}",
-                                      request.method, request.target, request.accept, kJsonType,
-                                      request.body.size(), request.body));
+  return send_all(socket,
+                  fmt::format("{} {} HTTP/1.1\r\nHost: lamella\r\nAccept: {}\r\n"
+                              "Content-Type: {}\r\nContent-Length: {}\r\n\r\n{}",
+                              request.method, request.target, request.accept, kJsonType,
+                              request.body.size(), request.body),
+                  request.descriptor.get());
 }
 
 void write_response_head(int socket, unsigned status, std::string_view content_type,

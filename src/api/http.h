@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "os/fd.h"
+
 namespace lamella::api {
 
 inline constexpr std::string_view kJsonType = "application/json";
@@ -18,6 +20,8 @@ struct HttpRequest {
   std::string target;
   std::string accept;
   std::string body;
+  // Travels with the first byte, if there is one.
+  os::Fd descriptor;
 };
 
 enum class Arrival : std::uint8_t {

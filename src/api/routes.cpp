@@ -74,6 +74,7 @@ Json get_ref(const Call& call, const std::string& ref) {
   Json json = summary_json(details.summary);
   json["parent"] = or_null(details.parent);
   json["depth"] = details.depth;
+  json["config"] = Json::parse(details.config.value_or("null"));
   json["worker_pid"] =
       details.attachments.empty() ? Json() : or_null(details.attachments[0].worker_pid);
   json["attachments"] = array_of(details.attachments, serving_json);
@@ -89,10 +90,24 @@ Json get_log(const Call& call, const std::string& ref) {
 }
 
 Json post_import(const Call& call) {
-  const Fields fields{call.body, {"source", "name", "size_bytes", "root_owner"}};
-  const auto image = host::import_image(
-      call.host, fields.path("source"), fields.text("name"),
-      {fields.maybe_number("size_bytes"), fields.flag("root_owner")}, call.progress);
+  const Fields fields{call.body,
+                      {"source", "name", "size_bytes", "root_owner", "format", "platform", "tag",
+                       "plain_http", "allow_backing", "environment"}};
+  host::ImportRequest request{
+      .source = {fields.text("source"), fields.maybe_text("format").value_or(""),
+                 fields.maybe_text("platform").value_or(""), fields.maybe_text("tag").value_or(""),
+                 fields.flag("plain_http"), fields.flag("allow_backing")},
+      .options = {fields.maybe_number("size_bytes"), fields.flag("root_owner")}};
+  if (call.body.contains("environment")) request.environment = fields.texts("environment");
+  if (request.source.location == image::kStandardInput) {
+    if (call.descriptor < 0) {
+      fail(ErrorCode::invalid, "the source '-' has no descriptor; send one with the request");
+    }
+    request.input = call.descriptor;
+  } else if (!request.source.location.starts_with(image::kRegistryScheme)) {
+    request.source.location = fields.path("source");
+  }
+  const auto image = host::import_image(call.host, request, fields.text("name"), call.progress);
   return {{"name", fields.text("name")},
           {"size_bytes", image.size_bytes},
           {"changed_bytes", image.changed_bytes}};

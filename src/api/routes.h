@@ -15,6 +15,8 @@ struct Call {
   Progress progress;
   // Ends the daemon once the calls under way have been answered.
   std::function<void()> end_daemon;
+  // What came with the request as SCM_RIGHTS, borrowed, or -1.
+  int descriptor = -1;
 };
 
 // Carries out one request. Throws Error.

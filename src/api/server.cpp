@@ -74,8 +74,9 @@ class Exchange {
       wants_progress_ = request->accept == kStreamType;
       const Json body = parse_body(request->body);
       const auto progress = [this](auto done, auto total) { report(done, total); };
-      answer(200, line_of(route(request->method, request->target,
-                                {host, body, peer.pid, progress, end_daemon})));
+      answer(200, line_of(route(
+                      request->method, request->target,
+                      {host, body, peer.pid, progress, end_daemon, request->descriptor.get()})));
     } catch (const std::exception& error) {
       if (status_for(code_of(error)) == 500) spdlog::error("{}", error.what());
       answer(status_for(code_of(error)), error_text(error));

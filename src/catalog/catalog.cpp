@@ -30,6 +30,11 @@ CREATE TABLE snapshots (
 CREATE INDEX snapshots_by_parent ON snapshots (parent);
 CREATE INDEX snapshots_by_top_layer ON snapshots (top_layer);
 
+CREATE TABLE configs (
+  snapshot INTEGER PRIMARY KEY REFERENCES snapshots ON DELETE CASCADE,
+  json TEXT NOT NULL
+) STRICT;
+
 CREATE TABLE names (
   name TEXT PRIMARY KEY,
   snapshot INTEGER NOT NULL REFERENCES snapshots
@@ -218,6 +223,19 @@ Snapshot Transaction::add_snapshot(std::optional<SnapshotId> parent, std::uint64
                              now_in_milliseconds()),
              read_snapshot)
       .at(0);
+}
+
+void Transaction::put_config(SnapshotId id, std::string_view json) {
+  database_.run("INSERT INTO configs VALUES (?, ?)", id, json);
+}
+
+std::optional<std::string> Transaction::config_of(std::optional<SnapshotId> id) {
+  return first(database_.query(R"(
+                 WITH RECURSIVE line (id) AS (
+                   SELECT ? UNION ALL SELECT parent FROM snapshots JOIN line USING (id))
+                 SELECT json FROM line CROSS JOIN configs ON snapshot = id)",
+                               id),
+               [](const Rows& row) { return row.text(0); });
 }
 
 std::vector<SnapshotName> Transaction::snapshot_names() {

@@ -56,6 +56,9 @@ class Transaction {
   // child in this transaction.
   Snapshot add_snapshot(std::optional<SnapshotId> parent, std::uint64_t size_bytes,
                         std::optional<FrozenLayer> layer);
+  // A container image's config, which holds for all that descends from the snapshot.
+  void put_config(SnapshotId id, std::string_view json);
+  std::optional<std::string> config_of(std::optional<SnapshotId> id);
 
   std::vector<SnapshotName> snapshot_names();
   std::vector<std::string> names_of(SnapshotId id);

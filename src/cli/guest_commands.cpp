@@ -2,6 +2,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "catalog/names.h"
 #include "cli/command_line.h"
 #include "cli/output.h"
 #include "os/on_exit.h"
@@ -40,7 +41,29 @@ void detach(const Session& session, const os::Path& socket) {
   }
 }
 
-int run_guest(const Session& session, const std::string& ref, const vm::RunOptions& options) {
+// Fills in what the user left open from the config of the image that `ref` descends from.
+void apply_image_config(const Session& session, const std::string& ref, vm::RunOptions& options) {
+  using Texts = std::vector<std::string>;
+  catalog::Ref::parse(ref);  // A valid one needs no escaping.
+  const Json config = session.api.get("/v1/refs/" + ref)["config"];
+  const auto setting = [&]<typename Value>(const char* key, Value otherwise) {
+    return config.contains(key) && !config[key].is_null() ? config[key].get<Value>() : otherwise;
+  };
+  if (options.command.empty()) {
+    options.command = setting("Entrypoint", Texts{});
+    for (const std::string& word : setting("Cmd", Texts{})) options.command.push_back(word);
+  }
+  if (options.user.empty()) options.user = setting("User", std::string{});
+  if (options.directory.empty()) options.directory = setting("WorkingDir", std::string{});
+  // A bare name would pass on the host's value, which is for the user alone to ask.
+  Texts variables = setting("Env", Texts{});
+  std::erase_if(variables, [](const std::string& one) {
+    return one.starts_with('=') || one.find('=') == std::string::npos;
+  });
+  options.variables.insert(options.variables.begin(), variables.begin(), variables.end());
+}
+
+int run_guest(const Session& session, const std::string& ref, vm::RunOptions options) {
   const auto notice = [&session](const std::string& text) {
     const std::string line =
         session.json ? Json{{"notice", text}}.dump(-1, ' ', false, Json::error_handler_t::replace)
@@ -48,6 +71,7 @@ int run_guest(const Session& session, const std::string& ref, const vm::RunOptio
     fmt::print(stderr, "{}\n", line);
   };
   vm::check_options(options);
+  apply_image_config(session, ref, options);
   // The lease ends the attachment, and so removes the socket and any fork, if we are killed.
   const os::Path socket = session.root.path() / ("guest-" + os::random_hex(12) + ".sock");
   session.api.post("/v1/attach", {{"ref", ref},
@@ -74,14 +98,22 @@ void add_run(CommandLine& line) {
   const auto& cpus = command.option("--cpus", "N", "The guest's CPUs (default: 1)");
   const auto& variables = command.repeated_option(
       "--env", "NAME[=VALUE]", "Set a variable, or pass on the host's value; may be repeated");
+  const auto& user = command.option("--user", "USER[:GROUP]",
+                                    "Who runs the command (default: the image's, or root)");
+  const auto& directory =
+      command.option("--workdir", "DIR", "Where the command starts (default: the image's, or /)");
   const auto& network = command.option("--net", "user|none", "The network (default: user)");
   const auto& kernel =
       command.option("--kernel", "PATH", "The kernel to boot (default: Debian's cloud kernel)");
-  const auto& words =
-      command.words_after_dashes("the command and its arguments (default: a shell)");
+  const auto& words = command.words_after_dashes(
+      "the command and its arguments (default: the image's, or a shell)");
   command.fails_with(kRunFailed);
   command.on_run([&](Session& session) {
-    vm::RunOptions options{.command = words, .variables = variables, .kernel = kernel};
+    vm::RunOptions options{.command = words,
+                           .variables = variables,
+                           .user = user.value_or(""),
+                           .directory = directory.value_or(""),
+                           .kernel = kernel};
     if (memory) options.memory_bytes = parse_size(*memory);
     if (cpus) options.cpus = parse_cpus(*cpus);
     if (network) options.network = parse_network(*network);

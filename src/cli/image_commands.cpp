@@ -3,6 +3,7 @@
 
 #include "cli/command_line.h"
 #include "cli/output.h"
+#include "image/source.h"
 
 namespace lamella::cli {
 namespace {
@@ -12,20 +13,71 @@ std::string file_path(const std::string& typed) {
   return os::resolved(typed);
 }
 
+// A credential helper may need any of it. What JSON cannot carry is left out.
+Json own_environment() {
+  Json variables = Json::array();
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    constexpr std::string_view kConfig = "DOCKER_CONFIG=";
+    std::string variable = *entry;
+    if (variable.starts_with(kConfig) && variable != kConfig) {
+      variable = std::string{kConfig} + os::resolved(variable.substr(kConfig.size())).native();
+    }
+    const Json text = variable;
+    if (Json::parse(text.dump(-1, ' ', false, Json::error_handler_t::ignore)) == text) {
+      variables.push_back(text);
+    }
+  }
+  return variables;
+}
+
+// Returns the descriptor to send along, or -1.
+int add_source(Json& request, const std::string& source) {
+  request["source"] = source;
+  if (source == image::kStandardInput) {
+    if (::isatty(STDIN_FILENO) != 0) {
+      fail(ErrorCode::invalid, "standard input is a terminal; pipe an archive in, or name a file");
+    }
+    return STDIN_FILENO;
+  }
+  if (source.starts_with(image::kRegistryScheme)) {
+    request["environment"] = own_environment();
+  } else {
+    request["source"] = os::resolved(source);
+  }
+  return -1;
+}
+
 void add_import(CommandLine& line) {
-  Command& command = line.add("import", "Make an image from a raw disk image or a directory");
-  const auto& source = command.argument("SOURCE", "A raw image, a block device or a directory");
+  Command& command =
+      line.add("import", "Make an image from a container image, a disk image or files");
+  const auto& source = command.argument("SOURCE",
+                                        "docker://NAME, an OCI layout, an archive (- reads "
+                                        "standard input), a disk image or a directory");
   const auto& name = command.argument("NAME", "The image's name");
   const auto& size = command.option("--size", "S", "The size of the image, such as 10G");
+  const auto& format = command.option(
+      "--format", "F",
+      "raw, dir, tar, oci, docker-archive, qcow2, vmdk or vhdx (default: by content)");
+  const auto& platform =
+      command.option("--platform", "OS/ARCH", "Which image to take (default: this host's)");
+  const auto& tag = command.option("--tag", "TAG", "Which image of a layout or an archive to take");
+  const auto& plain_http = command.flag("--plain-http", "Reach the registry without TLS");
+  const auto& allow_backing =
+      command.flag("--allow-backing", "Let a disk image name other files to read");
   const auto& root_owner =
       command.flag("--root-owner", "Store your own files in a directory as root's");
   command.on_run([&](Session& session) {
-    const Json image = session.api.post("/v1/import",
-                                        {{"source", file_path(source)},
-                                         {"name", name},
-                                         {"size_bytes", size_field(size)},
-                                         {"root_owner", root_owner}},
-                                        ProgressLine{"importing"}.callback());
+    Json request{{"name", name},
+                 {"size_bytes", size_field(size)},
+                 {"format", format.value_or("")},
+                 {"platform", platform.value_or("")},
+                 {"tag", tag.value_or("")},
+                 {"plain_http", plain_http},
+                 {"allow_backing", allow_backing},
+                 {"root_owner", root_owner}};
+    const int input = add_source(request, source);
+    const Json image =
+        session.api.post("/v1/import", request, ProgressLine{"importing"}.callback(), input);
     return session.report(
         image, fmt::format("imported {}: {}, with {} of data", name, size_text(image["size_bytes"]),
                            size_text(image["changed_bytes"])));

@@ -43,6 +43,19 @@ std::string details_text(const std::vector<Row>& fields, const Json& attachments
   return attachments.empty() ? table(fields) : table(fields) + "\n\n" + table(rows);
 }
 
+// The part of an image's config that `run` uses.
+void add_config_rows(const Json& config, std::vector<Row>& rows) {
+  for (const auto& [label, key] : {std::pair{"entrypoint", "Entrypoint"},
+                                   {"command", "Cmd"},
+                                   {"workdir", "WorkingDir"},
+                                   {"user", "User"},
+                                   {"env", "Env"}}) {
+    if (config.contains(key) && !config[key].empty() && !text_of(config[key]).empty()) {
+      rows.push_back({label, text_of(config[key])});
+    }
+  }
+}
+
 void add_ls(CommandLine& line) {
   line.add("ls", "List images, disks and snapshots").on_run([](Session& session) {
     const Json refs = session.api.get("/v1/refs");
@@ -64,16 +77,16 @@ void add_inspect(CommandLine& line) {
   const auto& ref = command.argument("REF", "What to describe");
   command.on_run([&](Session& session) {
     const Json one = session.api.get(route_for(ref));
-    return session.report(
-        one, details_text({{"name", one["name"]},
-                           {"kind", one["kind"]},
-                           {"size", fmt::format("{} ({} bytes)", size_text(one["size_bytes"]),
-                                                text_of(one["size_bytes"]))},
-                           {"changed", size_text(one["changed_bytes"])},
-                           {"parent", text_of(one["parent"])},
-                           {"depth", text_of(one["depth"])},
-                           {"created", one["created"]}},
-                          one["attachments"]));
+    std::vector<Row> fields{{"name", one["name"]},
+                            {"kind", one["kind"]},
+                            {"size", fmt::format("{} ({} bytes)", size_text(one["size_bytes"]),
+                                                 text_of(one["size_bytes"]))},
+                            {"changed", size_text(one["changed_bytes"])},
+                            {"parent", text_of(one["parent"])},
+                            {"depth", text_of(one["depth"])},
+                            {"created", one["created"]}};
+    add_config_rows(one["config"], fields);
+    return session.report(one, details_text(fields, one["attachments"]));
   });
 }
 

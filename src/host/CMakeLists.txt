@@ -1,7 +1,7 @@
 lamella_library(host
   SOURCES attachments.cpp disks.cpp host.cpp layer_files.cpp naming.cpp queries.cpp root.cpp
           snapshots.cpp supervisor.cpp transfer.cpp workers.cpp
-          flattener.cpp
+          flattener.cpp importer.cpp
   PUBLIC lamella_block lamella_catalog lamella_image lamella_worker
   PRIVATE spdlog::spdlog)
 target_sources(lamella_host PRIVATE directory_mount.cpp file_mount.cpp file_systems.cpp mounts.cpp)

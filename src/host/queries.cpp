@@ -68,6 +68,7 @@ Details inspect(Host& host, const std::string& ref) {
       if (const auto names = transaction.names_of(*id); !names.empty()) details.parent = names[0];
     }
     attachments = transaction.attachments_of(ref);
+    details.config = transaction.config_of(named.disk ? named.disk->parent : named.snapshot->id);
   }
   for (const auto& one : attachments) details.attachments.push_back(status_of(host, one));
   return details;

@@ -37,6 +37,8 @@ struct Details {
   // The frozen layers that it reads through.
   std::size_t depth = 0;
   std::vector<AttachmentStatus> attachments;
+  // JSON, if it descends from a container image.
+  std::optional<std::string> config;
 };
 
 struct Ancestor {

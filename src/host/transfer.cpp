@@ -37,6 +37,23 @@ class LayerTarget final : public image::Target {
   std::optional<block::BlockingDisk> disk_;
 };
 
+Imported fill_layer(Host& host, const ImportRequest& request, LayerId layer,
+                    const Progress& progress) {
+  const image::Format format = image::format_of(request.source);
+  if (request.options.root_owner && format != image::Format::directory &&
+      format != image::Format::raw) {
+    fail(ErrorCode::invalid, "--root-owner is only for directories; leave it out");
+  }
+  if (format != image::Format::raw && format != image::Format::directory) {
+    return run_importer(host, request, format, layer, progress);
+  }
+  image::ImportOptions options = request.options;
+  options.surely_raw = !request.source.format.empty();
+  LayerTarget target{host.layers.load_open(layer)};
+  image::import_source(request.source.location, options, target, progress);
+  return {target.seal()};
+}
+
 // Its open files keep the picture readable even if its names are removed meanwhile.
 std::unique_ptr<block::BlockingDisk> open_picture(Host& host, const std::string& ref) {
   const auto guard = host.locks.lock({ref});
@@ -74,16 +91,14 @@ mode_t require_replaceable(const Host& host, const os::Path& file) {
 
 }  // namespace
 
-catalog::Snapshot import_image(Host& host, const os::Path& source, const std::string& name,
-                               image::ImportOptions options, const Progress& progress) {
+catalog::Snapshot import_image(Host& host, ImportRequest request, const std::string& name,
+                               const Progress& progress) {
   catalog::check_name(name);
-  if (options.size) options.size = checked_disk_size(*options.size);
+  if (auto& size = request.options.size) size = checked_disk_size(*size);
   host.catalog.begin().require_unused(name);
 
   LayerFiles::NewLayer layer{host.layers};
-  LayerTarget target{host.layers.load_open(layer.id())};
-  image::import_source(source, options, target, progress);
-  const std::uint64_t size = target.seal();
+  const auto [size, config] = fill_layer(host, request, layer.id(), progress);
   host.layers.drop_working_state(layer.id());
   const auto frozen = host.layers.describe(layer.id());
   progress(size, size);  // The sync may have taken long, so give the caller a last word.
@@ -92,6 +107,7 @@ catalog::Snapshot import_image(Host& host, const os::Path& source, const std::st
   transaction.require_unused(name);
   const auto snapshot = transaction.add_snapshot(std::nullopt, size, frozen);
   transaction.put_name({name, snapshot.id});
+  if (!config.empty()) transaction.put_config(snapshot.id, config);
   if (frozen) layer.keep();
   transaction.commit();
   return snapshot;

@@ -3,13 +3,13 @@
 #include <string>
 
 #include "host/host.h"
-#include "image/import.h"
+#include "host/importer.h"
 #include "os/progress.h"
 
 namespace lamella::host {
 
-catalog::Snapshot import_image(Host& host, const os::Path& source, const std::string& name,
-                               image::ImportOptions options, const Progress& progress);
+catalog::Snapshot import_image(Host& host, ImportRequest request, const std::string& name,
+                               const Progress& progress);
 
 struct Exported {
   std::uint64_t size_bytes = 0;

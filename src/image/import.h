@@ -15,7 +15,7 @@ namespace lamella::image {
 class Target {
  public:
   virtual ~Target() = default;
-  // Once, before any other call. A multiple of 512.
+  // Before any other call, and again only to grow. A multiple of 512.
   virtual void set_size(std::uint64_t bytes) = 0;
   virtual void read(std::uint64_t at, std::span<std::byte> out) = 0;
   virtual void write(std::uint64_t at, std::span<const std::byte> in) = 0;
@@ -27,6 +27,8 @@ struct ImportOptions {
   std::optional<std::uint64_t> size;
   // For a directory: store the importing user's uid and gid as root's.
   bool root_owner = false;
+  // For a file: copy it even if it starts like another format.
+  bool surely_raw = false;
 };
 
 // Copies a raw image (a regular file or a block device), or makes an ext4 from a directory. Throws

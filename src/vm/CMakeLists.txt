@@ -6,7 +6,8 @@ lamella_library(vm
 
 # The guest's first process. It is static, so that it needs nothing from the guest's root.
 add_executable(lamella-init
-  channel.cpp streams.cpp init/child.cpp init/devices.cpp init/main.cpp init/root.cpp)
+  channel.cpp streams.cpp init/account.cpp
+  init/child.cpp init/devices.cpp init/main.cpp init/root.cpp)
 target_include_directories(lamella-init PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_options(lamella-init PRIVATE -static -s -Wl,--gc-sections)
 set_target_properties(lamella-init PROPERTIES LAMELLA_NO_SANITIZE ON)

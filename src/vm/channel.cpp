@@ -81,7 +81,7 @@ std::optional<Frame> Channel::receive() {
   const auto kind = static_cast<FrameKind>(incoming_[0]);
   const auto stream = static_cast<Stream>(incoming_[1]);
   const std::size_t length = decode(std::string_view{incoming_}.substr(kNumberBytes));
-  if (kind < FrameKind::hello || kind > FrameKind::failure || stream > Stream::error ||
+  if (kind < FrameKind::hello || kind > FrameKind::directory || stream > Stream::error ||
       incoming_[2] != 0 || incoming_[3] != 0 || length > kLargestPayload) {
     throw ProtocolError("a malformed frame");
   }

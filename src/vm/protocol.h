@@ -3,7 +3,7 @@
 // A frame is an 8-byte header (kind, stream, two zero bytes, the payload's length as a
 // little-endian u32) and its payload. A number travels as a payload of one such u32. A run goes:
 //
-//   guest: hello            host: argument... variable... [window] start
+//   guest: hello            host: argument... variable... [user] [directory] [window] start
 //   both:  data, credit, end, refuse; host: signal, window; guest: heartbeat
 //   guest: exited, unmounted, and the end of its two streams
 //
@@ -41,6 +41,8 @@ enum class FrameKind : std::uint8_t {
   exited,     // Number: the command's status.
   unmounted,  // All that the guest wrote is on its disk.
   failure,    // One line for the user.
+  user,       // "USER[:GROUP]" to run the command as.
+  directory,  // Where the command starts.
 };
 
 enum class Stream : std::uint8_t { input, output, error };

@@ -1,5 +1,6 @@
 #include "vm/run.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 
@@ -19,10 +20,19 @@ constexpr std::uint64_t kLeastMemory = std::uint64_t{128} << 20U;
 constexpr unsigned kMostCpus = 64;
 
 GuestCommand command_for(const RunOptions& options) {
-  GuestCommand command{.arguments = options.command, .network = options.network};
+  GuestCommand command{.arguments = options.command,
+                       .user = options.user,
+                       .directory = options.directory,
+                       .network = options.network};
   std::vector<std::string> variables = options.variables;
   if (is_interactive(command)) variables.insert(variables.begin(), {"TERM=xterm", "TERM"});
   command.environment = guest_environment(variables);
+  const auto sets_home = [](const std::string& one) {
+    return one == "HOME" || one.starts_with("HOME=");
+  };
+  if (!options.user.empty() && std::ranges::none_of(variables, sets_home)) {
+    std::erase_if(command.environment, sets_home);
+  }
   return command;
 }
 

@@ -15,6 +15,10 @@ struct RunOptions {
   std::vector<std::string> command;
   // "NAME=value", or "NAME" for this process's value.
   std::vector<std::string> variables;
+  // USER[:GROUP], by name or number. Empty: root.
+  std::string user;
+  // Made if it is missing. Empty: the root directory.
+  std::string directory;
   // Rounded down to whole MiB.
   std::uint64_t memory_bytes = std::uint64_t{1} << 30U;
   unsigned cpus = 1;

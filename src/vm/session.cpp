@@ -129,6 +129,8 @@ class Session {
     }
     for (const auto& word : command_.arguments) channel_.send(FrameKind::argument, word);
     for (const auto& entry : command_.environment) channel_.send(FrameKind::variable, entry);
+    if (!command_.user.empty()) channel_.send(FrameKind::user, command_.user);
+    if (!command_.directory.empty()) channel_.send(FrameKind::directory, command_.directory);
     std::uint32_t flags = command_.network ? kStartNetwork : 0;
     if (is_interactive(command_)) {
       flags |= kStartTerminal | (::isatty(command_.error) != 0 ? kStartErrorsOnTerminal : 0);

@@ -15,6 +15,9 @@ struct GuestCommand {
   std::vector<std::string> arguments;
   // All of it, as "NAME=value".
   std::vector<std::string> environment;
+  // As in RunOptions. With a user, the guest adds HOME unless the environment has it.
+  std::string user;
+  std::string directory;
   bool network = false;
   // Borrowed descriptors.
   int input = STDIN_FILENO;

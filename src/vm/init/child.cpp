@@ -1,15 +1,19 @@
 #include "vm/init/child.h"
 
 #include <fcntl.h>
+#include <grp.h>
 #include <pty.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 
+#include "vm/init/account.h"
 #include "vm/init/system.h"
 #include "vm/protocol.h"
 
@@ -66,9 +70,31 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
   return pointers;
 }
 
-[[noreturn]] void become(Launch launch, const Streams& streams) {
+// Init stays in the root, or it would keep the directory's mount busy.
+os::Fd open_directory(const std::string& spelled) {
+  const auto path = std::filesystem::path{"/"} / spelled;
+  std::error_code ignored;
+  create_directories(path, ignored);
+  return os::Fd{must(::open(path.c_str(), O_PATH | O_DIRECTORY), "enter ", path.c_str())};
+}
+
+bool assume(const Account& account, std::vector<std::string>& environment) {
+  if (std::ranges::none_of(environment, [](auto& one) { return one.starts_with("HOME="); })) {
+    environment.push_back("HOME=" + account.home);
+  }
+  // So that it can open /dev/stdout and the like.
+  for (int fd = 0; fd < 3; ++fd) {
+    if (::fchown(fd, account.uid, account.gid) != 0) return false;
+  }
+  return ::setgroups(account.groups.size(), account.groups.data()) == 0 &&
+         ::setgid(account.gid) == 0 && ::setuid(account.uid) == 0;
+}
+
+[[noreturn]] void become(Launch launch, const Streams& streams, const os::Fd& directory,
+                         const std::optional<Account>& account) {
   ::setsid();
   for (int fd = 0; fd < 3; ++fd) ::dup2(streams[fd].get(), fd);
+  const bool entered = ::fchdir(directory.get()) == 0;
   ::closefrom(3);
   if ((launch.flags & kStartTerminal) != 0) ::ioctl(STDIN_FILENO, TIOCSCTTY, 0);
   ::setpriority(PRIO_PROCESS, 0, 0);
@@ -76,6 +102,11 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
   ::sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
 
+  if (!entered || (account && !assume(*account, launch.environment))) {
+    ::dprintf(STDERR_FILENO, "lamella: cannot take on the command's user and directory: %s\n",
+              std::strerror(errno));
+    ::_exit(kNotExecutable);
+  }
   if (launch.arguments.empty()) {
     launch.arguments = {::access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh"};
   }
@@ -92,10 +123,13 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 }  // namespace
 
 Child start_child(const Launch& launch) {
+  std::optional<Account> account;
+  if (!launch.user.empty()) account = find_account(launch.user);
+  const os::Fd directory = open_directory(launch.directory);
   Child child;
   const Streams theirs = open_streams(launch, child);
   child.pid = must(::fork(), "start a process");
-  if (child.pid == 0) become(launch, theirs);
+  if (child.pid == 0) become(launch, theirs, directory, account);
   return child;
 }
 

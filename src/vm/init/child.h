@@ -15,6 +15,9 @@ struct Launch {
   // Empty: a shell.
   std::vector<std::string> arguments;
   std::vector<std::string> environment;
+  // Either may be empty.
+  std::string user;
+  std::string directory;
   std::uint32_t flags = 0;
   std::uint32_t window = 0;
 };

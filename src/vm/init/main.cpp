@@ -134,6 +134,8 @@ Launch receive_launch(Channel& channel) {
     while (const auto frame = channel.receive()) {
       if (frame->kind == FrameKind::argument) launch.arguments.push_back(frame->payload);
       if (frame->kind == FrameKind::variable) launch.environment.push_back(frame->payload);
+      if (frame->kind == FrameKind::user) launch.user = frame->payload;
+      if (frame->kind == FrameKind::directory) launch.directory = frame->payload;
       if (frame->kind == FrameKind::window) launch.window = frame->number();
       if (frame->kind == FrameKind::start) {
         launch.flags = frame->number();

@@ -14,7 +14,7 @@ namespace lamella::image {
 FileTarget::FileTarget() : fd_(os::open_file(path(), O_CREAT | O_RDWR)) {}
 
 void FileTarget::set_size(std::uint64_t bytes) {
-  ensure(size == 0 && bytes > 0 && bytes % 512 == 0);
+  ensure(bytes >= size && bytes > 0 && bytes % 512 == 0);
   if (::ftruncate(fd_.get(), static_cast<off_t>(bytes)) != 0) fail_errno("cannot size the target");
   size = bytes;
 }

@@ -1,0 +1,106 @@
+#include "host/importer.h"
+
+#include <fcntl.h>
+#include <poll.h>
+
+#include <array>
+#include <csignal>
+#include <sstream>
+
+#include "image/importer_protocol.h"
+#include "os/error.h"
+#include "os/on_exit.h"
+#include "os/process.h"
+
+namespace lamella::host {
+namespace {
+
+// How soon a caller who has gone is noticed while the importer is silent.
+constexpr int kPollMilliseconds = 100;
+
+std::vector<std::string> arguments_for(const Host& host, const ImportRequest& request,
+                                       image::Format format) {
+  const image::Source& source = request.source;
+  return {os::companion_program(image::kImporterProgram),
+          std::string{name_of(format)},
+          source.location,
+          host.root.layers(),
+          request.options.size ? std::to_string(*request.options.size) : "",
+          source.platform,
+          source.tag,
+          source.plain_http ? "1" : "",
+          source.allow_backing ? "1" : ""};
+}
+
+class Report {
+ public:
+  // Up to the end.
+  Imported read(int pipe, const Progress& progress) {
+    std::array<char, 16384> chunk{};
+    for (;;) {
+      progress(done_, total_);
+      pollfd readable{.fd = pipe, .events = POLLIN};
+      if (::poll(&readable, 1, kPollMilliseconds) <= 0) continue;
+      const ssize_t got = TEMP_FAILURE_RETRY(::read(pipe, chunk.data(), chunk.size()));
+      if (got < 0) fail_errno("cannot hear from {}", image::kImporterProgram);
+      if (got == 0) return imported_;
+      unread_.append(chunk.data(), static_cast<std::size_t>(got));
+      for (std::size_t end = 0; (end = unread_.find('\n')) != std::string::npos;) {
+        handle(unread_.substr(0, end));
+        unread_.erase(0, end + 1);
+      }
+    }
+  }
+
+ private:
+  void handle(const std::string& line) {
+    std::istringstream words{line};
+    std::string kind;
+    words >> kind;
+    if (kind == "progress") words >> done_ >> total_;
+    if (kind == "size") words >> imported_.size_bytes;
+    if (kind == "config") std::getline(words >> std::ws, imported_.config);
+    if (kind == "error") {
+      std::string code;
+      std::string message;
+      std::getline(words >> code >> std::ws, message);
+      throw Error{error_code_named(code), message};
+    }
+  }
+
+  std::string unread_;
+  std::uint64_t done_ = 0;
+  std::uint64_t total_ = 0;
+  Imported imported_;
+};
+
+}  // namespace
+
+Imported run_importer(Host& host, const ImportRequest& request, image::Format format, LayerId layer,
+                      const Progress& progress) {
+  if (request.options.size) host.layers.check_file_size(*request.options.size);
+  const auto files = host.layers.open_descriptors(layer);
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno("cannot start the import");
+  const os::Fd report{ends[0]};
+  os::Fd reporter{ends[1]};
+  os::Command command{.arguments = arguments_for(host, request, format),
+                      .descriptors = {request.input, reporter.get(), STDERR_FILENO,
+                                      files.data.get(), files.map.get(), files.working_state.get()},
+                      .dies_with_parent = true};
+  if (!request.environment.empty()) command.environment = request.environment;
+  const auto importer = os::Process::spawn(command);
+  reporter = {};
+  const OnExit stop{[&] {
+    importer.signal(SIGKILL);
+    importer.wait();
+  }};
+  Imported imported = Report{}.read(report.get(), progress);
+  if (const int status = importer.wait(); status != 0 || imported.size_bytes == 0) {
+    fail(ErrorCode::failed, "{} ended with status {}; see {}", image::kImporterProgram, status,
+         host.root.log().native());
+  }
+  return imported;
+}
+
+}  // namespace lamella::host

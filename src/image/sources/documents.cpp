@@ -1,0 +1,153 @@
+#include "image/sources/documents.h"
+
+#include <nlohmann/json.hpp>
+
+#include "image/sources/digest.h"
+#include "image/sources/reference.h"
+#include "os/error.h"
+
+namespace lamella::image {
+namespace {
+
+using Json = nlohmann::json;
+using Texts = std::vector<std::string>;
+
+constexpr int kDeepestJson = 32;
+
+class Malformed : public std::exception {};
+
+void require(bool holds) {
+  if (!holds) throw Malformed();
+}
+
+// The library's own messages quote the text, which may be a secret.
+template <typename Read>
+auto parse(std::string_view text, std::string_view what, std::string_view next_step, Read read) {
+  try {
+    return read(Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
+      require(depth <= kDeepestJson);
+      return true;
+    }));
+  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): told below.
+  } catch (const Malformed&) {        // NOLINT(bugprone-empty-catch)
+  }
+  fail(ErrorCode::damaged, "{} is malformed; {}", what, next_step);
+}
+
+// Null if it is missing.
+const Json& field(const Json& object, const std::string& key) {
+  static const Json null;
+  const auto found = object.find(key);
+  return found != object.end() ? *found : null;
+}
+
+template <typename Value>
+Value value_of(const Json& object, const std::string& key) {
+  const Json& found = field(object, key);
+  return found.is_null() ? Value{} : found.get<Value>();
+}
+
+std::string text_of(const Json& object, const std::string& key) {
+  return value_of<std::string>(object, key);
+}
+
+Platform platform_of(const Json& json) {
+  return {text_of(json, "os"), text_of(json, "architecture"), text_of(json, "variant")};
+}
+
+Descriptor descriptor_of(const Json& json) {
+  Descriptor descriptor{text_of(json, "mediaType"), text_of(json, "digest"), json.at("size")};
+  require(is_digest(descriptor.digest) && json.at("size").is_number_unsigned());
+  if (json.contains("platform")) descriptor.platform = platform_of(json["platform"]);
+  for (const char* key : {"io.containerd.image.name", "org.opencontainers.image.ref.name"}) {
+    const std::string tag = text_of(field(json, "annotations"), key);
+    if (!tag.empty()) descriptor.tags.push_back(tag);
+  }
+  return descriptor;
+}
+
+// The keys are hosts or URLs.
+const Json& entry_for(const Json& entries, const std::string& registry) {
+  if (entries.is_object() && !entries.contains(registry)) {
+    for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
+      if (registry_of_login(entry.key()) == registry) return entry.value();
+    }
+  }
+  return field(entries, registry);
+}
+
+}  // namespace
+
+Manifest parse_manifest(std::string_view text) {
+  return parse(
+      text, "a manifest", "check that the source is a container image", [](const Json& json) {
+        if (field(json, "schemaVersion") == 1) {
+          fail(ErrorCode::unsupported,
+               "its manifest has Docker's old schema 1; convert it with skopeo copy --format oci");
+        }
+        require(json.contains("config") || json.contains("manifests"));
+        Manifest manifest;
+        if (json.contains("config")) manifest.config = descriptor_of(json["config"]);
+        for (const Json& one : field(json, "layers")) manifest.layers.push_back(descriptor_of(one));
+        for (const Json& one : field(json, "manifests"))
+          manifest.entries.push_back(descriptor_of(one));
+        return manifest;
+      });
+}
+
+ImageConfig parse_config(std::string_view text) {
+  return parse(text, "its config", "build the image again", [](const Json& json) {
+    const Json& settings = field(json, "config");
+    require(settings.is_null() || settings.is_object());
+    for (const char* key : {"Env", "Entrypoint", "Cmd"}) value_of<Texts>(settings, key);
+    for (const char* key : {"WorkingDir", "User"}) text_of(settings, key);
+    ImageConfig config{platform_of(json), value_of<Texts>(json.at("rootfs"), "diff_ids"),
+                       settings.is_null() ? "{}" : settings.dump()};
+    for (const std::string& id : config.diff_ids) require(is_digest(id));
+    return config;
+  });
+}
+
+std::vector<SavedImage> parse_saved_images(std::string_view text) {
+  const Json list = Json::parse(text, nullptr, false);
+  if (!list.is_array() || list.empty() || !list[0].contains("Layers")) return {};
+  return parse(text, "its manifest.json", "save the image again", [](const Json& json) {
+    std::vector<SavedImage> images;
+    for (const Json& one : json) {
+      images.push_back(
+          {one.at("Config"), value_of<Texts>(one, "Layers"), value_of<Texts>(one, "RepoTags")});
+    }
+    return images;
+  });
+}
+
+std::string parse_token(std::string_view text) {
+  return parse(text, "the token server's answer", "try again later", [](const Json& json) {
+    std::string token = text_of(json, "token");
+    if (token.empty()) token = text_of(json, "access_token");
+    require(!token.empty() && token.find_first_of("\r\n") == std::string::npos);
+    return token;
+  });
+}
+
+LoginEntry parse_docker_config(std::string_view text, const std::string& registry) {
+  return parse(text, "Docker's config.json", "fix it or remove it", [&](const Json& json) {
+    const Json& helper = entry_for(field(json, "credHelpers"), registry);
+    return LoginEntry{helper.is_null() ? text_of(json, "credsStore") : helper.get<std::string>(),
+                      text_of(entry_for(field(json, "auths"), registry), "auth")};
+  });
+}
+
+std::string parse_helper_answer(std::string_view text) {
+  return parse(text, "the credential helper's answer", "run docker login", [](const Json& json) {
+    return text_of(json, "Username") + ":" + text_of(json, "Secret");
+  });
+}
+
+DiskInfo parse_disk_info(std::string_view text) {
+  return parse(text, "what qemu-img says of it", "run qemu-img check", [](const Json& json) {
+    return DiskInfo{json.at("virtual-size"), text_of(json, "backing-filename")};
+  });
+}
+
+}  // namespace lamella::image

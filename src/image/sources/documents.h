@@ -1,0 +1,71 @@
+// Every JSON document that an import reads. A malformed one is ErrorCode::damaged.
+#pragma once
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lamella::image {
+
+struct Platform {
+  std::string os;
+  std::string architecture;
+  std::string variant;
+};
+
+// Names a blob. The digest is well formed.
+struct Descriptor {
+  std::string media_type;
+  std::string digest;
+  std::uint64_t size = 0;
+  std::optional<Platform> platform;
+  std::vector<std::string> tags;
+};
+
+// An image's manifest if it has a config, and otherwise an index.
+struct Manifest {
+  std::optional<Descriptor> config;
+  std::vector<Descriptor> layers;
+  std::vector<Descriptor> entries;
+};
+Manifest parse_manifest(std::string_view text);
+
+struct ImageConfig {
+  Platform platform;
+  // The digests of the layers when uncompressed.
+  std::vector<std::string> diff_ids;
+  // Its "config" object on one line. Env, Entrypoint, Cmd, WorkingDir and User have their types.
+  std::string settings;
+};
+ImageConfig parse_config(std::string_view text);
+
+// One image of a `docker save` archive, as paths in that.
+struct SavedImage {
+  std::string config;
+  std::vector<std::string> layers;
+  std::vector<std::string> tags;
+};
+// Empty if this manifest.json is some other program's.
+std::vector<SavedImage> parse_saved_images(std::string_view text);
+
+std::string parse_token(std::string_view text);
+
+// What a Docker config file has for one registry. Any of it may be empty.
+struct LoginEntry {
+  std::string helper;
+  // "user:password" in Base64.
+  std::string auth;
+};
+LoginEntry parse_docker_config(std::string_view text, const std::string& registry);
+// A credential helper's answer, as "user:password".
+std::string parse_helper_answer(std::string_view text);
+
+// What `qemu-img info` says.
+struct DiskInfo {
+  std::uint64_t size = 0;
+  std::string backing_file;
+};
+DiskInfo parse_disk_info(std::string_view text);
+
+}  // namespace lamella::image

@@ -1,0 +1,85 @@
+#include "image/sources/foreign_disk.h"
+
+#include <fcntl.h>
+
+#include <array>
+
+#include "image/printable.h"
+#include "image/sources/documents.h"
+#include "image/sources/tool.h"
+#include "image/units.h"
+#include "os/error.h"
+#include "os/process.h"
+#include "os/size_text.h"
+
+namespace lamella::image {
+namespace {
+
+[[noreturn]] void fail_as_dependent(std::string_view need) {
+  fail(ErrorCode::invalid,
+       "it names {}, which could be any file of yours; if you trust it, pass --allow-backing",
+       need);
+}
+
+// Even `qemu-img info` opens data files and extents, so these must be found without it.
+void refuse_external_data(int fd, Format format) {
+  std::array<char, block::kSectorBytes> sector{};
+  if (::pread(fd, sector.data(), sector.size(), 0) < 0) fail_errno("cannot read it");
+  const std::string_view head{sector.data(), sector.size()};
+  if (format == Format::qcow2 && head.starts_with("QFI\xfb")) {
+    // Since version 3, bit 2 of the big-endian incompatible features at byte 72.
+    if (head[7] >= 3 && (head[79] & 4) != 0) fail_as_dependent("an external data file");
+  } else if (format == Format::vmdk) {
+    // A sparse extent stands alone only if it has a capacity. Otherwise its descriptor counts.
+    const bool has_capacity = head.substr(12, 8).find_first_not_of('\0') != std::string_view::npos;
+    if (!head.starts_with("KDMV") || !has_capacity) fail_as_dependent("extent files");
+  }
+}
+
+std::string qemu_img(std::vector<std::string> arguments, const std::vector<int>& files) {
+  arguments.insert(arguments.begin(), "qemu-img");
+  ToolOutcome outcome = run_tool(std::move(arguments), "", files);
+  if (outcome.status != 0) {
+    fail(ErrorCode::failed, "{}; check the file and its format",
+         outcome.errors.empty() ? fmt::format("qemu-img ended with status {}", outcome.status)
+                                : printable(outcome.errors.substr(0, outcome.errors.find('\n'))));
+  }
+  return std::move(outcome.output);
+}
+
+}  // namespace
+
+void convert_to_raw(const Source& source, Format format, std::optional<std::uint64_t> size,
+                    int raw) {
+  if (!os::find_program("qemu-img")) {
+    fail(ErrorCode::unsupported, "reading {} needs qemu-img; install qemu-utils", name_of(format));
+  }
+  const os::Fd file = os::open_file(source.location, O_RDONLY | O_NONBLOCK);
+  if (!source.allow_backing) refuse_external_data(file.get(), format);
+  // The file that we checked, unless qemu-img needs its path to find the others.
+  const std::string path = source.allow_backing ? source.location : "/proc/self/fd/3";
+  const std::string driver{name_of(format)};
+
+  const DiskInfo info =
+      parse_disk_info(qemu_img({"info", "--output=json", "-f", driver, path}, {file.get()}));
+  if (!source.allow_backing && !info.backing_file.empty()) {
+    fail_as_dependent("the backing file " + printable(info.backing_file));
+  }
+  if (info.size > block::kLargestDiskBytes) {
+    fail(ErrorCode::invalid, "it is {}, and a disk holds at most 16 TiB less 4 KiB; shrink it",
+         format_size(info.size));
+  }
+  if (size && *size < info.size) {
+    fail(ErrorCode::invalid, "it is {}, and an image is never cut; give a larger --size, or none",
+         format_size(info.size));
+  }
+  if (info.size == 0)
+    fail(ErrorCode::invalid, "it is empty; for a blank disk use `lamella create --size`");
+  if (::ftruncate(raw, static_cast<off_t>(info.size)) != 0)
+    fail_errno("cannot make room to convert it");
+  qemu_img(
+      {"convert", "-n", "--target-is-zero", "-f", driver, "-O", "raw", path, "/proc/self/fd/4"},
+      {file.get(), raw});
+}
+
+}  // namespace lamella::image

@@ -1,0 +1,108 @@
+#include "image/sources/image_files.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <utility>
+
+#include "image/printable.h"
+#include "image/sources/digest.h"
+#include "image/sources/layered_tree.h"
+#include "image/sources/limits.h"
+
+namespace lamella::image {
+namespace {
+
+constexpr int kMostLinks = 8;
+
+std::string cleaned(std::string_view path) {
+  return fmt::format("{}", fmt::join(clean_parts(path), "/"));
+}
+
+bool is_image_member(std::string_view path) {
+  const auto parts = clean_parts(path);
+  if (parts.empty()) return false;
+  const std::string top{parts[0]};
+  return top == "blobs" || top == "oci-layout" || top == "index.json" || top == "manifest.json" ||
+         top == "repositories" || is_digest(top) ||
+         is_digest("sha256:" + top.substr(0, top.find('.')));
+}
+
+class TextStream final : public Stream {
+ public:
+  explicit TextStream(std::string_view text) : text_(text) {}
+  std::string_view next() override { return std::exchange(text_, {}); }
+
+ private:
+  std::string_view text_;
+};
+
+}  // namespace
+
+ImageFiles::ImageFiles(os::Fd archive) : archive_(std::move(archive)) {
+  TarReader reader(archive_.get());
+  std::uint64_t name_bytes = 0;
+  for (std::uint64_t count = 1; const auto entry = reader.next(); ++count) {
+    check_entry_count(count);
+    const std::string path = cleaned(entry->path);
+    Member member{{reader.content_offset(), entry->size}};
+    if (entry->type == 0) {
+      member.target = cleaned(entry->target);
+    } else if (S_ISLNK(entry->type)) {
+      member.target = cleaned((os::Path{path}.parent_path() / entry->target).native());
+    } else if (!S_ISREG(entry->type) || entry->is_sparse) {
+      continue;
+    }
+    check_metadata_bytes(name_bytes += path.size() + member.target.size());
+    members_[path] = std::move(member);
+  }
+}
+
+bool ImageFiles::has(const std::string& path) const {
+  return archive_ ? find_member(path) != nullptr : exists(directory_ / cleaned(path));
+}
+
+std::unique_ptr<Stream> ImageFiles::open(const std::string& path) const {
+  Located found = locate(path);
+  return std::make_unique<FileStream>(std::move(found.file), found.range);
+}
+
+std::unique_ptr<Stream> ImageFiles::open_blob(const std::string& digest) {
+  const std::size_t colon = digest.find(':');
+  return open(fmt::format("blobs/{}/{}", digest.substr(0, colon), digest.substr(colon + 1)));
+}
+
+// `docker save` stores a layer that occurs twice as a link.
+const ImageFiles::Member* ImageFiles::find_member(const std::string& path) const {
+  auto found = members_.find(cleaned(path));
+  for (int links = 0; found != members_.end() && links < kMostLinks; ++links) {
+    if (found->second.target.empty()) return &found->second;
+    found = members_.find(found->second.target);
+  }
+  return nullptr;
+}
+
+ImageFiles::Located ImageFiles::locate(const std::string& path) const {
+  if (archive_) {
+    if (const Member* member = find_member(path))
+      return {os::duplicate(archive_.get()), member->range};
+  } else if (const os::Path file = directory_ / cleaned(path); is_regular_file(file)) {
+    return {os::open_file(file, O_RDONLY | O_NONBLOCK), {0, file_size(file)}};
+  }
+  fail(ErrorCode::not_found, "it lacks the file {}; copy or save the image again", printable(path));
+}
+
+bool may_be_image_archive(std::string_view head) {
+  TextStream stream(head);
+  try {
+    TarReader reader(stream, TarReader::Ending::any);
+    while (const auto entry = reader.next()) {
+      if (is_image_member(entry->path)) return true;
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the head stops in mid-entry.
+  }
+  return false;
+}
+
+}  // namespace lamella::image

@@ -1,0 +1,43 @@
+#pragma once
+#include <map>
+
+#include "image/sources/image_source.h"
+#include "os/files.h"
+
+namespace lamella::image {
+
+// The files of an OCI layout or of an image archive, by their relative paths. Calls throw Error.
+class ImageFiles final : public Blobs {
+ public:
+  explicit ImageFiles(os::Path directory) : directory_(std::move(directory)) {}
+  // An uncompressed tar, which it reads in place.
+  explicit ImageFiles(os::Fd archive);
+
+  bool has(const std::string& path) const;
+  std::uint64_t size_of(const std::string& path) const { return locate(path).range.bytes; }
+  std::unique_ptr<Stream> open(const std::string& path) const;
+  std::unique_ptr<Stream> open_blob(const std::string& digest) override;
+
+ private:
+  struct Member {
+    FileRange range;
+    // Set for a link, as a path from the archive's top.
+    std::string target;
+  };
+  struct Located {
+    os::Fd file;
+    FileRange range;
+  };
+
+  const Member* find_member(const std::string& path) const;
+  Located locate(const std::string& path) const;
+
+  os::Path directory_;
+  os::Fd archive_;
+  std::map<std::string, Member> members_;
+};
+
+// Whether a tar that starts like this may be an image archive. If not, it is a root file system.
+bool may_be_image_archive(std::string_view head);
+
+}  // namespace lamella::image

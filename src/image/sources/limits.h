@@ -1,0 +1,44 @@
+// What one import may ask for. docs/images.md lists these.
+#pragma once
+#include <cstddef>
+#include <cstdint>
+
+#include "image/units.h"
+#include "os/error.h"
+#include "os/size_text.h"
+
+namespace lamella::image {
+
+// These three count over all layers.
+inline constexpr std::uint64_t kMostUnpackedBytes = 512 * kGibibyte;
+inline constexpr std::uint64_t kMostEntries = 5'000'000;
+// Of names, link targets and extended attributes, which stay in memory.
+inline constexpr std::uint64_t kMostMetadataBytes = kGibibyte;
+
+inline constexpr std::size_t kDeepestPath = 1024;
+inline constexpr std::size_t kMostLayers = 1000;
+inline constexpr std::uint64_t kLargestDocumentBytes = 8 * kMebibyte;
+
+inline void check_unpacked_bytes(std::uint64_t bytes) {
+  if (bytes > kMostUnpackedBytes) {
+    fail(ErrorCode::invalid, "it unpacks to more than the limit of {}; import a raw image instead",
+         format_size(kMostUnpackedBytes));
+  }
+}
+
+inline void check_entry_count(std::uint64_t entries) {
+  if (entries > kMostEntries) {
+    fail(ErrorCode::invalid, "it has more than the limit of {} entries; import a raw image instead",
+         kMostEntries);
+  }
+}
+
+inline void check_metadata_bytes(std::uint64_t bytes) {
+  if (bytes > kMostMetadataBytes) {
+    fail(ErrorCode::invalid,
+         "its names, links and attributes exceed the limit of {}; import a raw image instead",
+         format_size(kMostMetadataBytes));
+  }
+}
+
+}  // namespace lamella::image
