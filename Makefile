@@ -27,7 +27,7 @@ demo:
 	@scripts/demo.sh build
 
 bench:
-	@scripts/install-packages.sh build run test bench
+	@scripts/install-packages.sh build run demo test bench
 	@scripts/build.sh everything
 	python3 bench/run.py --build build $(if $(filter-out 0,$(QUICK)),--quick)
 

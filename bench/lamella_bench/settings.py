@@ -21,6 +21,7 @@ class Settings:
     backlog: int = GIB
     change: int = 100 * MIB
     scattered_writes: int = 4096
+    image_files: int = 200_000
 
 
 QUICK = Settings(
@@ -31,4 +32,5 @@ QUICK = Settings(
     backlog=64 * MIB,
     change=16 * MIB,
     scattered_writes=256,
+    image_files=20_000,
 )

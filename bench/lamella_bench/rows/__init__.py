@@ -1,5 +1,12 @@
 """The rows of the tables, in their order."""
 
-from . import footprint, fuse_file, snapshot_costs, stalls, throughput
+from . import footprint, fuse_file, imports, snapshot_costs, stalls, throughput
 
-ROWS = (*throughput.ROWS, *fuse_file.ROWS, *footprint.ROWS, *stalls.ROWS, *snapshot_costs.ROWS)
+ROWS = (
+    *throughput.ROWS,
+    *fuse_file.ROWS,
+    *footprint.ROWS,
+    *stalls.ROWS,
+    *snapshot_costs.ROWS,
+    *imports.ROWS,
+)
