@@ -36,14 +36,14 @@ bool may_start_daemon() {
 Json Client::get(const std::string& target) const { return exchange("GET", target, "", {}); }
 
 Json Client::post(const std::string& target, const Json& body, const Progress& progress,
-                  int descriptor) const {
+                  const OnBytes& on_bytes, int descriptor) const {
   std::string text;
   try {
     text = body.dump();
   } catch (const Json::type_error&) {
     fail(ErrorCode::invalid, "a name or path is not valid UTF-8; rename it, or link to it");
   }
-  return exchange("POST", target, text, progress, descriptor);
+  return exchange("POST", target, text, progress, on_bytes, descriptor);
 }
 
 os::Fd Client::try_connect() const {
@@ -92,16 +92,20 @@ void Client::start_daemon() const {
 }
 
 Json Client::exchange(const std::string& method, const std::string& target, const std::string& body,
-                      const Progress& progress, int descriptor) const {
+                      const Progress& progress, const OnBytes& on_bytes, int descriptor) const {
   std::string unread;
   std::optional<Json> answer;
   const auto on_body = [&](std::string_view bytes) {
-    std::size_t searched = unread.size();
+    std::size_t searched = on_bytes ? 0 : unread.size();
     unread += bytes;
     for (std::size_t end = 0; (end = unread.find('\n', searched)) != std::string::npos;
          searched = 0) {
       Json line = Json::parse(std::string_view{unread}.substr(0, end));
-      unread.erase(0, end + 1);
+      const std::size_t following = on_bytes ? line.value("bytes", std::size_t{0}) : 0;
+      if (unread.size() <= end + following) return;
+      if (following > 0) on_bytes(std::string_view{unread}.substr(end + 1, following));
+      unread.erase(0, end + 1 + following);
+      if (following > 0) continue;
       if (progress && line.contains("progress")) {
         progress(line["progress"]["done_bytes"], line["progress"]["total_bytes"]);
       } else {

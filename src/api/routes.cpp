@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/fields.h"
+#include "api/file_routes.h"
 #include "api/mount_routes.h"
 #include "host/attachments.h"
 #include "host/disks.h"
@@ -114,7 +115,9 @@ Json post_import(const Call& call) {
 }
 
 Json post_export(const Call& call) {
-  const Fields fields{call.body, {"ref", "path"}};
+  const bool is_raw = !call.body.contains("format") || call.body["format"] == "raw";
+  if (!is_raw || call.body.contains("base")) return export_converted(call);
+  const Fields fields{call.body, {"ref", "path", "format"}};
   const auto exported =
       host::export_raw(call.host, fields.text("ref"), fields.path("path"), call.progress);
   return {{"name", fields.text("ref")},
@@ -211,6 +214,8 @@ constexpr std::array kRoutes{
     Route{"POST", "/v1/tag", post_tag},           Route{"POST", "/v1/remove", post_remove},
     Route{"POST", "/v1/attach", post_attach},     Route{"POST", "/v1/detach", post_detach},
     Route{"POST", "/v1/mount", post_mount},       Route{"POST", "/v1/umount", post_umount},
+    Route{"POST", "/v1/diff", post_diff},         Route{"POST", "/v1/cat", post_cat},
+    Route{"POST", "/v1/copy-out", post_copy_out}, Route{"POST", "/v1/copy-in", post_copy_in},
     Route{"POST", "/v1/shutdown", post_shutdown},
 };
 

@@ -17,6 +17,8 @@ struct Call {
   std::function<void()> end_daemon;
   // What came with the request as SCM_RIGHTS, borrowed, or -1.
   int descriptor = -1;
+  // Sends bytes ahead of the answer, at the pace of the caller.
+  std::function<void(std::string_view)> send_bytes;
 };
 
 // Carries out one request. Throws Error.

@@ -1,5 +1,6 @@
 #include "api/server.h"
 
+#include <poll.h>
 #include <spdlog/spdlog.h>
 
 #include <nlohmann/json.hpp>
@@ -74,9 +75,10 @@ class Exchange {
       wants_progress_ = request->accept == kStreamType;
       const Json body = parse_body(request->body);
       const auto progress = [this](auto done, auto total) { report(done, total); };
-      answer(200, line_of(route(
-                      request->method, request->target,
-                      {host, body, peer.pid, progress, end_daemon, request->descriptor.get()})));
+      const auto send_bytes = [this](std::string_view bytes) { stream(bytes); };
+      const Call call{host,      body, peer.pid, progress, end_daemon, request->descriptor.get(),
+                      send_bytes};
+      answer(200, line_of(route(request->method, request->target, call)));
     } catch (const std::exception& error) {
       if (status_for(code_of(error)) == 500) spdlog::error("{}", error.what());
       answer(status_for(code_of(error)), error_text(error));
@@ -92,6 +94,20 @@ class Exchange {
     if (!wants_progress_) return;
     if (!std::exchange(streaming_, true)) write_response_head(socket_, 200, kStreamType, {});
     write_body(socket_, line_of({{"progress", {{"done_bytes", done}, {"total_bytes", total}}}}));
+  }
+
+  // The caller may be a pager, so wait for it without limit, in steps that fit the socket.
+  void stream(std::string_view bytes) {
+    constexpr std::size_t kStepBytes = std::size_t{64} << 10;
+    if (!std::exchange(streaming_, true)) write_response_head(socket_, 200, kStreamType, {});
+    while (!bytes.empty()) {
+      pollfd event{.fd = socket_, .events = POLLOUT | POLLRDHUP};
+      TEMP_FAILURE_RETRY(::poll(&event, 1, -1));
+      if (event.revents != POLLOUT) fail(ErrorCode::cancelled, "it was interrupted; try again");
+      const std::string_view step = bytes.substr(0, kStepBytes);
+      write_body(socket_, line_of({{"bytes", step.size()}}).append(step));
+      bytes.remove_prefix(step.size());
+    }
   }
 
   void answer(unsigned status, const std::string& line) const try {

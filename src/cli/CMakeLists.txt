@@ -2,6 +2,7 @@ find_package(CLI11 REQUIRED)
 
 add_executable(lamella
   attach_commands.cpp command_line.cpp daemon_commands.cpp disk_commands.cpp guest_commands.cpp
-  image_commands.cpp listing_commands.cpp main.cpp mount_commands.cpp output.cpp session.cpp)
+  file_commands.cpp image_commands.cpp listing_commands.cpp main.cpp mount_commands.cpp output.cpp
+  session.cpp)
 target_link_libraries(lamella PRIVATE lamella_api lamella_vm CLI11::CLI11)
-add_dependencies(lamella lamella-import lamella-worker)
+add_dependencies(lamella lamella-files lamella-import lamella-worker)

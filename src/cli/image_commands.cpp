@@ -85,17 +85,22 @@ void add_import(CommandLine& line) {
 }
 
 void add_export(CommandLine& line) {
-  Command& command = line.add("export", "Write a sparse raw image");
+  Command& command = line.add("export", "Write a disk image, a tar archive or an OCI layer");
   const auto& ref = command.argument("REF", "What to export");
   const auto& file = command.argument("FILE", "The file to write or replace");
-  const auto& format = command.option("--format", "raw", "The kind of file");
+  const auto& format = command.option("--format", "raw|qcow2|tar|oci-layer", "The kind of file");
+  const auto& base = command.option("--base", "REF", "For oci-layer: hold the change from this");
   command.on_run([&](Session& session) {
-    if (format.value_or("raw") != "raw") {
-      fail(ErrorCode::invalid,
-           "'{}' is not an export format; export raw, then use qemu-img convert", *format);
+    Json request{{"ref", ref}, {"path", file_path(file)}};
+    if (format.value_or("raw") != "raw") request["format"] = *format;
+    if (base) request["base"] = *base;
+    const Json exported =
+        session.api.post("/v1/export", request, ProgressLine{"exporting"}.callback());
+    if (exported.contains("file_bytes")) {
+      return session.report(exported,
+                            fmt::format("exported {} to {}: {} of {}", ref, printable(file),
+                                        size_text(exported["file_bytes"]), *format));
     }
-    const Json exported = session.api.post("/v1/export", {{"ref", ref}, {"path", file_path(file)}},
-                                           ProgressLine{"exporting"}.callback());
     return session.report(exported, fmt::format("exported {} to {}: {}, with {} of data", ref,
                                                 printable(file), size_text(exported["size_bytes"]),
                                                 size_text(exported["data_bytes"])));

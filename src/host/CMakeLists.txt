@@ -6,3 +6,7 @@ lamella_library(host
   PRIVATE spdlog::spdlog)
 target_sources(lamella_host PRIVATE directory_mount.cpp file_mount.cpp file_systems.cpp mounts.cpp)
 target_link_libraries(lamella_host PUBLIC lamella_growth)
+
+# Looking into refs.
+target_sources(lamella_host PRIVATE files.cpp formats.cpp pictures.cpp)
+target_link_libraries(lamella_host PUBLIC lamella_files PRIVATE lamella_nbd)

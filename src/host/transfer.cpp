@@ -75,7 +75,8 @@ void for_each_data(block::BlockingDisk& disk, Visit visit) {
   }
 }
 
-// The file's permissions if it exists, which its replacement keeps.
+}  // namespace
+
 mode_t require_replaceable(const Host& host, const os::Path& file) {
   if (host.root.owns(file)) {
     fail(ErrorCode::invalid, "{} belongs to the root; export to another path", file.native());
@@ -88,8 +89,6 @@ mode_t require_replaceable(const Host& host, const os::Path& file) {
   if (::access(file.c_str(), W_OK) != 0) fail_errno("cannot write {}", file.native());
   return info.st_mode & 0777;
 }
-
-}  // namespace
 
 catalog::Snapshot import_image(Host& host, ImportRequest request, const std::string& name,
                                const Progress& progress) {

@@ -16,6 +16,9 @@ struct Exported {
   std::uint64_t data_bytes = 0;
 };
 
+// Refuses what an export must not replace. Returns the permissions that the new file should have.
+mode_t require_replaceable(const Host& host, const os::Path& file);
+
 // Writes a sparse raw image, which replaces `file` only once it is whole.
 Exported export_raw(Host& host, const std::string& ref, const os::Path& file,
                     const Progress& progress);

@@ -10,3 +10,4 @@ lamella_library(image
 
 add_subdirectory(growth)
 add_subdirectory(sources)
+add_subdirectory(files)

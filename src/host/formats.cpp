@@ -1,0 +1,139 @@
+#include "host/formats.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <csignal>
+
+#include "block/disk.h"
+#include "host/pictures.h"
+#include "host/transfer.h"
+#include "image/files/parser_process.h"
+#include "os/on_exit.h"
+#include "os/posix_storage.h"
+#include "os/socket.h"
+#include "os/thread_pool.h"
+#include "transport/nbd/server.h"
+
+namespace lamella::host {
+namespace {
+
+using namespace image::files;
+using namespace std::chrono_literals;
+
+constexpr std::size_t kReaderThreads = 4;
+
+std::uint64_t length_of(int fd) {
+  struct stat info{};
+  return ::fstat(fd, &info) == 0 ? static_cast<std::uint64_t>(info.st_size) : 0;
+}
+
+os::Fd memory_file() {
+  os::Fd fd{::memfd_create("export", MFD_CLOEXEC)};
+  if (!fd) fail_errno("cannot start the export");
+  return fd;
+}
+
+// Serves the picture over NBD, from this thread, until the client process has ended. That leaves
+// nothing in the catalog for a crash to strand. `tick` may throw to end the client.
+void serve_until_end(const Pictures& pictures, int listener, const os::Process& client,
+                     const std::function<void()>& tick) {
+  os::EventLoop loop;
+  os::ThreadPool pool{loop, kReaderThreads};
+  block::Disk disk{pool, pictures.pictures[0].size, pictures.open_stacks()[0]};
+  const os::Fd state = memory_file();
+  const auto server = transport::make_nbd_server({loop, disk, listener, state.get(), "export"});
+
+  std::function<void()> stop_when_idle = [&] {
+    disk.idle() ? loop.stop() : loop.post(stop_when_idle);
+  };
+  os::EventLoop::Watch end = loop.watch(client.fd(), EPOLLIN, [&](std::uint32_t) {
+    server->stop(stop_when_idle);
+    end = {};
+  });
+  std::exception_ptr failure;
+  std::optional<os::EventLoop::Timer> timer;
+  std::function<void()> on_timer = [&] {
+    try {
+      tick();
+      timer.emplace(loop, 100ms, [&] { loop.post(on_timer); });
+    } catch (...) {
+      failure = std::current_exception();
+      client.signal(SIGKILL);
+    }
+  };
+  loop.post(on_timer);
+  loop.run();
+  if (failure) std::rethrow_exception(failure);
+}
+
+std::uint64_t export_archive(Host& host, const std::string& verb,
+                             const std::vector<std::string>& refs, const os::Path& file,
+                             const Progress& progress) {
+  os::PendingFile pending{file, require_replaceable(host, file)};
+  const auto out = os::make_posix_file(os::duplicate(pending.fd()));
+  const std::string action = "cannot write " + file.native();
+  std::uint64_t length = 0;
+  const auto append = [&](const Record& record) {
+    if (record.kind != Kind::data) fail_as_nonsense();
+    check(out->write_bytes(length, std::as_bytes(std::span{record.payload})), action);
+    length += record.payload.size();
+  };
+  ParserProcess{{verb}, open_pictures(host, refs), append, progress}.finish();
+  pending.commit();
+  return length;
+}
+
+}  // namespace
+
+std::uint64_t export_qcow2(Host& host, const std::string& ref, const os::Path& file,
+                           const Progress& progress) {
+  if (!os::find_program("qemu-img")) {
+    fail(ErrorCode::unsupported, "qcow2 needs qemu-img; install qemu-utils, or export raw");
+  }
+  os::PendingFile pending{file, require_replaceable(host, file)};
+  const Pictures pictures = open_pictures(host, {ref});
+
+  // qemu-img inherits its connection, so the socket needs a name only for a moment.
+  os::Fd listener;
+  os::Fd connection;
+  {
+    const os::TemporaryDirectory directory;
+    listener = os::listen_at(directory.path() / "nbd");
+    connection = os::connect_to(directory.path() / "nbd");
+  }
+  const os::Fd messages = memory_file();
+  const auto converter = os::Process::spawn(
+      {.arguments = {"qemu-img", "convert", "-O", "qcow2", "--image-opts",
+                     "driver=nbd,server.type=fd,server.str=3", "/proc/self/fd/4"},
+       .descriptors = {-1, -1, messages.get(), connection.get(), pending.fd()},
+       .dies_with_parent = true});
+  const OnExit reap{[&] {
+    converter.signal(SIGKILL);
+    converter.wait();
+  }};
+  serve_until_end(pictures, listener.get(), converter,
+                  [&] { progress(length_of(pending.fd()), 0); });
+  if (converter.wait() != 0) {
+    ::lseek(messages.get(), 0, SEEK_SET);
+    const std::string text = os::read_all(messages.get());
+    fail(ErrorCode::failed, "cannot write {} ({}); check the free space, or export raw",
+         file.native(), text.empty() ? "qemu-img died" : text.substr(0, text.find('\n')));
+  }
+  pending.commit();
+  return length_of(pending.fd());
+}
+
+std::uint64_t export_tar(Host& host, const std::string& ref, const os::Path& file,
+                         const Progress& progress) {
+  return export_archive(host, "tar", {ref}, file, progress);
+}
+
+std::uint64_t export_oci_layer(Host& host, const std::optional<std::string>& base,
+                               const std::string& ref, const os::Path& file,
+                               const Progress& progress) {
+  return export_archive(host, "oci-layer", base ? std::vector{*base, ref} : std::vector{ref}, file,
+                        progress);
+}
+
+}  // namespace lamella::host

@@ -1,0 +1,101 @@
+// lamella-files VERB PATH OWNER LAYERS PICTURE...
+//
+// The one program that parses a file system which a guest may have written. The daemon starts it
+// for one job, with the layers as read-only descriptors.
+#include <cstdio>
+#include <list>
+
+#include "image/files/parser/archive.h"
+#include "image/files/parser/comparison.h"
+#include "image/files/parser/confinement.h"
+#include "image/files/parser/file_data.h"
+#include "image/files/parser/insertion.h"
+#include "image/files/parser/link.h"
+#include "image/files/pictures.h"
+#include "os/error.h"
+
+namespace lamella::image::files {
+namespace {
+
+constexpr std::size_t kJobWords = 3;
+
+void send_tree(FileSystem& files, const Node& top) {
+  std::unordered_set<ext2_ino_t> sent;
+  Tour{files}.walk("", 0, top, [&](const std::string& path, std::size_t depth, const Node& node) {
+    const Entry entry{{.depth = static_cast<std::uint32_t>(depth),
+                       .mode = node.raw.i_mode,
+                       .size = node.size(),
+                       .modified = node.modified(),
+                       .link_group = node.has_other_names() ? node.number : 0},
+                      path.substr(path.rfind('/') + 1),
+                      node.type() == S_IFLNK ? files.link_target(node) : ""};
+    send({Kind::entry, 0, entry.encoded()});
+    if (node.type() != S_IFREG || (node.has_other_names() && !sent.insert(node.number).second)) {
+      return;
+    }
+    FileData{files, node}.for_each_piece(
+        [](std::uint64_t at, std::string_view bytes) { send({Kind::data, at, bytes}); });
+  });
+}
+
+void do_job(std::span<const std::string> words) {
+  const Pictures given = Pictures::inherited(words.subspan(kJobWords));
+  const std::vector<block::Stack> stacks = given.open_stacks();
+  initialize_ext2_error_table();
+  confine();
+
+  std::list<View> views;
+  std::list<FileSystem> systems;
+  for (std::size_t i = 0; i < stacks.size(); ++i) {
+    systems.emplace_back(
+        views.emplace_back(given.pictures[i].name, given.pictures[i].size, stacks[i]));
+  }
+  const std::string& verb = words[0];
+  FileSystem& files = systems.back();
+  if (verb == "read") {
+    send_tree(files, files.find(words[1]));
+  } else if (verb == "insert") {
+    insert_tree(files, words[1], words[2]);
+  } else if (verb == "diff") {
+    for (const FoundChange& change : compare(systems.front(), files)) {
+      send({Kind::change, change.flags, change.path.empty() ? "/" : change.path});
+    }
+  } else if (verb == "tar") {
+    send_tar(files);
+  } else if (verb == "oci-layer") {
+    send_oci_layer(systems.size() > 1 ? &systems.front() : nullptr, files);
+  } else {
+    fail(ErrorCode::unsupported, "lamella-files cannot {}; run 'lamella shutdown' after an upgrade",
+         verb);
+  }
+}
+
+void send_error(ErrorCode code, std::string_view message) {
+  send({Kind::error, static_cast<std::uint64_t>(code), message.substr(0, kLargestPayload)});
+}
+
+void report_on_job(std::span<const std::string> words) try {
+  do_job(words);
+  send({Kind::done});
+} catch (const Error& error) {
+  send_error(error.code(), error.what());
+} catch (const std::bad_alloc&) {
+  send_error(ErrorCode::failed,
+             "the file system's reader ran out of memory; check an export with e2fsck");
+}
+
+}  // namespace
+}  // namespace lamella::image::files
+
+int main(int argc, char** argv) {
+  using namespace lamella::image::files;
+  const std::vector<std::string> words{argv + 1, argv + argc};
+  if (words.size() < kJobWords + 2) {
+    std::fputs("lamella-files is started by the daemon; use 'lamella cat', 'cp' or 'diff'\n",
+               stderr);
+    return 2;
+  }
+  report_on_job(words);
+  flush_records();
+  std::_Exit(EXIT_SUCCESS);  // Exit handlers may want what the confinement denies.
+}

@@ -1,0 +1,116 @@
+#include "image/files/parser_process.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <charconv>
+#include <csignal>
+#include <cstdlib>
+
+#include "image/files/names.h"
+#include "os/error.h"
+
+namespace lamella::image::files {
+namespace {
+
+constexpr int kPollMilliseconds = 100;
+constexpr std::size_t kLongestMessage = 8192;
+constexpr std::size_t kBatchBytes = std::size_t{128} << 10;
+
+// For how long the parser may make no progress.
+std::chrono::seconds patience() {
+  const char* setting = std::getenv("LAMELLA_FILES_TIMEOUT");
+  const std::string_view digits = setting != nullptr ? setting : "";
+  int seconds = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), seconds);
+  return std::chrono::seconds{seconds > 0 ? seconds : 30};
+}
+
+}  // namespace
+
+ParserProcess::ParserProcess(const Job& job, const Pictures& pictures, Handler handler,
+                             Progress progress)
+    : handler_(std::move(handler)), progress_(std::move(progress)) {
+  for (const auto& picture : pictures.pictures) {
+    subject_ += fmt::format("{}'{}'", subject_.empty() ? "" : " or ", picture.name);
+  }
+  if (job.path.size() > PATH_MAX || (job.path + job.owner).find('\0') != std::string::npos) {
+    fail(ErrorCode::invalid, "a path has at most {} bytes, none of them NUL; check it", PATH_MAX);
+  }
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    fail_errno("cannot start the file system's reader");
+  }
+  socket_ = os::Fd{ends[0]};
+  const os::Fd theirs{ends[1]};
+
+  os::Command command{
+      .arguments = {os::companion_program("lamella-files"), job.verb, job.path, job.owner},
+      .descriptors = {theirs.get(), theirs.get(), -1},
+      .environment = std::vector<std::string>{},  // Ours may hold credentials.
+      .dies_with_parent = true};
+  std::ranges::copy(pictures.words(), std::back_inserter(command.arguments));
+  std::ranges::copy(pictures.descriptors(), std::back_inserter(command.descriptors));
+  process_ = os::Process::spawn(command);
+}
+
+ParserProcess::~ParserProcess() {
+  process_->signal(SIGKILL);
+  process_->wait();
+}
+
+void ParserProcess::send(const Record& record) {
+  append_record(outbox_, record);
+  while (outbox_.size() >= kBatchBytes) exchange();
+}
+
+void ParserProcess::finish() {
+  while (!done_) exchange();
+  if (!outbox_.empty()) fail_as_nonsense();
+}
+
+// Moves bytes in whichever direction is ready, so that neither side can block the other.
+void ParserProcess::exchange() {
+  if (await_events() == POLLOUT) {
+    const ssize_t sent =
+        ::send(socket_.get(), outbox_.data(), outbox_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent > 0) outbox_.erase(0, static_cast<std::size_t>(sent));
+    return;
+  }
+  if (!inbox_.fill_from(socket_.get())) fail_as("crashed");
+  while (const auto record = inbox_.next()) handle(*record);
+}
+
+short ParserProcess::await_events() {
+  const auto deadline = std::chrono::steady_clock::now() + patience();
+  pollfd event{socket_.get(), static_cast<short>(outbox_.empty() ? POLLIN : POLLIN | POLLOUT)};
+  do {
+    progress_(received_bytes_, 0);
+    if (::poll(&event, 1, kPollMilliseconds) > 0) return event.revents;
+  } while (std::chrono::steady_clock::now() < deadline);
+  fail_as(fmt::format("got no further for {} s", patience().count()));
+}
+
+void ParserProcess::handle(const Record& record) {
+  if (done_) fail_as_nonsense();
+  received_bytes_ += record.payload.size();
+  if (record.kind == Kind::error) {
+    const auto last = static_cast<std::uint64_t>(ErrorCode::failed);
+    throw Error{static_cast<ErrorCode>(std::min(record.value, last)),
+                shown(record.payload.substr(0, kLongestMessage))};
+  }
+  if (record.kind == Kind::done) {
+    done_ = true;
+  } else if (record.kind != Kind::alive) {
+    handler_(record);
+  }
+}
+
+void ParserProcess::fail_as(std::string_view outcome) const {
+  fail(ErrorCode::damaged,
+       "the reader of the file system in {} {}; it may be damaged, so check an export with e2fsck",
+       subject_, outcome);
+}
+
+}  // namespace lamella::image::files

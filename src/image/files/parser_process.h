@@ -1,0 +1,51 @@
+#pragma once
+#include <functional>
+
+#include "image/files/pictures.h"
+#include "image/files/records.h"
+#include "os/process.h"
+#include "os/progress.h"
+
+namespace lamella::image::files {
+
+// One run of lamella-files, which parses what a guest wrote and so may be taken over by it. It can
+// read its pictures and talk to us, and nothing else. Trust nothing that it says.
+//
+// Its error, crash or silence is thrown as one Error. It is killed when this object goes.
+class ParserProcess {
+ public:
+  struct Job {
+    std::string verb;
+    std::string path;
+    std::string owner;
+  };
+  // Gets the entries, data and changes.
+  using Handler = std::function<void(const Record&)>;
+
+  ParserProcess(const Job& job, const Pictures& pictures, Handler handler, Progress progress);
+  ParserProcess(const ParserProcess&) = delete;
+  ParserProcess& operator=(const ParserProcess&) = delete;
+  ~ParserProcess();
+
+  // Both call the handler while they wait.
+  void send(const Record& record);
+  void finish();
+
+ private:
+  void exchange();
+  short await_events();
+  void handle(const Record& record);
+  [[noreturn]] void fail_as(std::string_view outcome) const;
+
+  std::string subject_;
+  Handler handler_;
+  Progress progress_;
+  os::Fd socket_;
+  std::optional<os::Process> process_;
+  Inbox inbox_;
+  std::string outbox_;
+  std::uint64_t received_bytes_ = 1;  // Progress takes 0 of 0 for the end.
+  bool done_ = false;
+};
+
+}  // namespace lamella::image::files
