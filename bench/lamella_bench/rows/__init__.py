@@ -1,6 +1,6 @@
 """The rows of the tables, in their order."""
 
-from . import footprint, fuse_file, imports, snapshot_costs, stalls, throughput
+from . import file_diff, footprint, fuse_file, imports, snapshot_costs, stalls, throughput
 
 ROWS = (
     *throughput.ROWS,
@@ -9,4 +9,5 @@ ROWS = (
     *stalls.ROWS,
     *snapshot_costs.ROWS,
     *imports.ROWS,
+    *file_diff.ROWS,
 )

@@ -29,6 +29,14 @@ def _mounted(kind: str, options: str, source: str | Path, point: Path) -> Iterat
 
 
 @contextmanager
+def mounted_ext4(image: Path) -> Iterator[Path]:
+    """Read-only, beside the image."""
+    _need_root()
+    with _mounted("ext4", "loop,ro", image, image.with_suffix(".mount")) as top:
+        yield top
+
+
+@contextmanager
 def btrfs_subvolume(space: Workspace) -> Iterator[Path]:
     """On a loop device."""
     _need_root()
