@@ -261,12 +261,31 @@ void Transaction::remove_name(const std::string& name) {
 }
 
 std::vector<FrozenLayer> Transaction::stack_of(std::optional<SnapshotId> id) {
+  return stack_under(id ? snapshot(*id).top_layer : std::nullopt, true);
+}
+
+std::array<std::vector<FrozenLayer>, 2> Transaction::stacks_to_compare(SnapshotId left,
+                                                                       SnapshotId right) {
+  std::array stacks{stack_under(snapshot(left).top_layer, false),
+                    stack_under(snapshot(right).top_layer, false)};
+  const auto own =
+      std::ranges::mismatch(stacks[0], stacks[1], {}, &FrozenLayer::id, &FrozenLayer::id).in1;
+  const auto shared = own - stacks[0].begin();
+  if (shared == 0) return stacks;
+  const auto base = stack_under(std::prev(own)->id, true);
+  for (auto& stack : stacks) {
+    stack.insert(stack.erase(stack.begin(), stack.begin() + shared), base.begin(), base.end());
+  }
+  return stacks;
+}
+
+std::vector<FrozenLayer> Transaction::stack_under(std::optional<LayerId> top, bool with_merged) {
   std::vector<FrozenLayer> stack;
-  for (auto layer = id ? snapshot(*id).top_layer : std::nullopt; layer;) {
+  for (auto layer = top; layer;) {
     Rows row = database_.query(
-        "SELECT id, data_bytes, below FROM layers WHERE stands_for = ?1 UNION ALL "
+        "SELECT id, data_bytes, below FROM layers WHERE stands_for = ?1 AND ?2 UNION ALL "
         "SELECT id, data_bytes, below FROM layers WHERE id = ?1",
-        *layer);
+        *layer, with_merged);
     ensure(row.next());
     stack.push_back({row.get<LayerId>(0), row.get<std::uint64_t>(1)});
     layer = row.maybe<LayerId>(2);

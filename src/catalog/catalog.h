@@ -1,4 +1,5 @@
 #pragma once
+#include <array>
 #include <functional>
 #include <mutex>
 #include <vector>
@@ -68,6 +69,9 @@ class Transaction {
 
   // The layers that a snapshot reads through, oldest first, with merged ones where they exist.
   std::vector<FrozenLayer> stack_of(std::optional<SnapshotId> id);
+  // The same for two, but merged layers stand only for what both share: a block that differs is
+  // then told from one that a merge has copied.
+  std::array<std::vector<FrozenLayer>, 2> stacks_to_compare(SnapshotId left, SnapshotId right);
   // Lets `merged` stand for a run of some stack's layers. False if those are gone.
   bool add_merged_layer(const FrozenLayer& merged, LayerId lowest, LayerId highest);
   // Those that no disk or attachment reads through.
@@ -85,6 +89,7 @@ class Transaction {
   friend class Catalog;
   explicit Transaction(Catalog& catalog);
 
+  std::vector<FrozenLayer> stack_under(std::optional<LayerId> top, bool with_merged);
   void release(std::optional<SnapshotId> id);
   void release(std::optional<LayerId> id);
   void drop_merged_layer_for(LayerId original);

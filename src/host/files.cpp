@@ -54,7 +54,7 @@ Copied fill_layer(const std::shared_ptr<block::LiveLayer>& layer, const Pictures
 
 std::vector<block::Extent> changed_blocks(Host& host, const std::string& before,
                                           const std::string& after) {
-  const Pictures both = open_pictures(host, {before, after});
+  const Pictures both = open_pictures_to_compare(host, before, after);
   const auto stacks = both.open_stacks();
   const std::uint64_t size = std::max(both.pictures[0].size, both.pictures[1].size);
   return block::difference(stacks[0], stacks[1], block::blocks_for(size));
@@ -73,7 +73,7 @@ std::vector<Change> changed_files(Host& host, const std::string& before, const s
     }
     changes.push_back({std::string{record.payload}, static_cast<std::uint32_t>(record.value)});
   };
-  ParserProcess{{"diff"}, open_pictures(host, {before, after}), add, progress}.finish();
+  ParserProcess{{"diff"}, open_pictures_to_compare(host, before, after), add, progress}.finish();
   std::ranges::sort(changes, {}, &Change::path);
   return changes;
 }
@@ -107,7 +107,7 @@ std::uint64_t read_file(Host& host, const std::string& ref, const std::string& p
     on_bytes(record.payload);
     done += record.payload.size();
   };
-  ParserProcess{{"read", path}, open_pictures(host, {ref}), take, progress}.finish();
+  ParserProcess{{"read", path}, open_picture_of(host, ref), take, progress}.finish();
   if (!size) fail_as_nonsense();
   pad_to(*size);
   return *size;
@@ -121,7 +121,7 @@ Copied copy_out(Host& host, const std::string& ref, const std::string& path,
   }
   Extractor extractor{destination, name, host.root.path()};
   const auto take = [&](const Record& record) { extractor.take(record); };
-  ParserProcess{{"read", path}, open_pictures(host, {ref}), take, progress}.finish();
+  ParserProcess{{"read", path}, open_picture_of(host, ref), take, progress}.finish();
   return extractor.finish();
 }
 
@@ -129,8 +129,7 @@ Copied copy_in(Host& host, const CopyIn& request, const Progress& progress) {
   const auto guard = host.locks.lock({request.disk});
   require_detached(host, request.disk);
   const catalog::Snapshot before = still_picture(host, request.disk);
-  Pictures pictures;
-  add_picture(host, request.disk, before, pictures);
+  const Pictures pictures = open_picture_of(host, request.disk, before);
 
   LayerFiles::NewLayer layer{host.layers};
   const Copied copied = fill_layer(host.layers.load_open(layer.id()), pictures, request, progress);

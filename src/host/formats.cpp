@@ -68,8 +68,8 @@ void serve_until_end(const Pictures& pictures, int listener, const os::Process& 
 }
 
 std::uint64_t export_archive(Host& host, const std::string& verb,
-                             const std::vector<std::string>& refs, const os::Path& file,
-                             const Progress& progress) {
+                             const std::optional<std::string>& base, const std::string& ref,
+                             const os::Path& file, const Progress& progress) {
   os::PendingFile pending{file, require_replaceable(host, file)};
   const auto out = os::make_posix_file(os::duplicate(pending.fd()));
   const std::string action = "cannot write " + file.native();
@@ -79,7 +79,9 @@ std::uint64_t export_archive(Host& host, const std::string& verb,
     check(out->write_bytes(length, std::as_bytes(std::span{record.payload})), action);
     length += record.payload.size();
   };
-  ParserProcess{{verb}, open_pictures(host, refs), append, progress}.finish();
+  const Pictures pictures =
+      base ? open_pictures_to_compare(host, *base, ref) : open_picture_of(host, ref);
+  ParserProcess{{verb}, pictures, append, progress}.finish();
   pending.commit();
   return length;
 }
@@ -92,7 +94,7 @@ std::uint64_t export_qcow2(Host& host, const std::string& ref, const os::Path& f
     fail(ErrorCode::unsupported, "qcow2 needs qemu-img; install qemu-utils, or export raw");
   }
   os::PendingFile pending{file, require_replaceable(host, file)};
-  const Pictures pictures = open_pictures(host, {ref});
+  const Pictures pictures = open_picture_of(host, ref);
 
   // qemu-img inherits its connection, so the socket needs a name only for a moment.
   os::Fd listener;
@@ -126,14 +128,13 @@ std::uint64_t export_qcow2(Host& host, const std::string& ref, const os::Path& f
 
 std::uint64_t export_tar(Host& host, const std::string& ref, const os::Path& file,
                          const Progress& progress) {
-  return export_archive(host, "tar", {ref}, file, progress);
+  return export_archive(host, "tar", std::nullopt, ref, file, progress);
 }
 
 std::uint64_t export_oci_layer(Host& host, const std::optional<std::string>& base,
                                const std::string& ref, const os::Path& file,
                                const Progress& progress) {
-  return export_archive(host, "oci-layer", base ? std::vector{*base, ref} : std::vector{ref}, file,
-                        progress);
+  return export_archive(host, "oci-layer", base, ref, file, progress);
 }
 
 }  // namespace lamella::host

@@ -88,6 +88,18 @@ def test_plain_diff_lists_the_extents_that_differ(lamella):
     assert extents("a", "small") == [(0, 16384, True), (4 * TIB, 4096, True)]
 
 
+def test_plain_diff_is_blind_to_flattening(lamella):
+    lamella("create", "d", "--size", "1M")
+    with lamella.opened("d") as handle:
+        for index in range(20):
+            handle.pwrite(b"x", index * 8192)
+            lamella("snapshot", f"d@{index}")
+        wait_until(lambda: lamella("inspect", "d")["depth"] <= 16)
+        for index in (3, 18):
+            found = lamella("diff", f"d@{index}", "d")["extents"]
+            assert [one["offset"] // 8192 for one in found] == list(range(index + 1, 20))
+
+
 CHANGES = """sif mode mode 0104711
 sif owner uid 70000
 sif mtime mtime 20010101
@@ -486,7 +498,7 @@ def test_a_package_installed_by_a_running_guest(lamella, work):
     found = diff_files(lamella, "d@before", "d@running")
     assert comparable(found) == comparison(before, after)
     assert (found[b"/opt/bin/busybox"], found[b"/usr/share/doc/apt"]) == ("added", "removed")
-    assert diff_files(lamella, "d@running", "d") == {}
+    assert diff_files(lamella, "d@running", "d").keys() <= {b"/", b"/dev"}  # A mount point.
 
     lamella("export", "d@before", "base.tar", "--format", "oci-layer")
     lamella("export", "d@running", "layer.tar", "--format", "oci-layer", "--base", "d@before")

@@ -24,13 +24,14 @@ std::vector<block::Stack> Pictures::open_stacks() const {
   return stacks;
 }
 
-// The layers' ids, and then a word for each picture: its name, its size and its stack.
+// "layer ID", "picture NAME SIZE", and "on PLACE" for each layer of the picture before it.
 std::vector<std::string> Pictures::words() const {
-  std::vector<std::string> words(1);
-  for (const Layer& layer : layers) words[0] += fmt::format("{} ", layer.id);
+  std::vector<std::string> words;
+  words.reserve(2 * layers.size());
+  for (const Layer& layer : layers) words.push_back(fmt::format("layer {}", layer.id));
   for (const Picture& picture : pictures) {
-    std::string& word = words.emplace_back(fmt::format("{} {}", picture.name, picture.size));
-    for (const std::size_t place : picture.stack) word += fmt::format(" {}", place);
+    words.push_back(fmt::format("picture {} {}", picture.name, picture.size));
+    for (const std::size_t place : picture.stack) words.push_back(fmt::format("on {}", place));
   }
   return words;
 }
@@ -43,17 +44,22 @@ std::vector<int> Pictures::descriptors() const {
 
 Pictures Pictures::inherited(std::span<const std::string> words) {
   Pictures all;
-  std::istringstream ids{words[0]};
-  int fd = 3;
-  for (std::uint64_t id = 0; ids >> id; fd += 2) {
-    all.layers.push_back({id, os::Fd{fd}, os::Fd{fd + 1}});
-  }
-  for (const std::string& word : words.subspan(1)) {
-    Picture& picture = all.pictures.emplace_back();
+  for (const std::string& word : words) {
     std::istringstream fields{word};
-    fields >> picture.name >> picture.size;
-    for (std::size_t place = 0; fields >> place;) picture.stack.push_back(place);
+    std::string kind;
+    fields >> kind;
+    if (kind == "layer") {
+      const int fd = 3 + 2 * static_cast<int>(all.layers.size());
+      all.layers.push_back({0, os::Fd{fd}, os::Fd{fd + 1}});
+      fields >> all.layers.back().id;
+    } else if (kind == "picture") {
+      Picture& picture = all.pictures.emplace_back();
+      fields >> picture.name >> picture.size;
+    } else if (!all.pictures.empty()) {
+      fields >> all.pictures.back().stack.emplace_back();
+    }
   }
+  if (all.pictures.empty()) fail(ErrorCode::invalid, "no picture is given; use 'lamella cat'");
   return all;
 }
 

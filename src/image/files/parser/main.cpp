@@ -1,4 +1,4 @@
-// lamella-files VERB PATH OWNER LAYERS PICTURE...
+// lamella-files VERB PATH OWNER PICTURES...
 //
 // The one program that parses a file system which a guest may have written. The daemon starts it
 // for one job, with the layers as read-only descriptors.
@@ -90,7 +90,7 @@ void report_on_job(std::span<const std::string> words) try {
 int main(int argc, char** argv) {
   using namespace lamella::image::files;
   const std::vector<std::string> words{argv + 1, argv + argc};
-  if (words.size() < kJobWords + 2) {
+  if (words.size() < kJobWords + 1) {
     std::fputs("lamella-files is started by the daemon; use 'lamella cat', 'cp' or 'diff'\n",
                stderr);
     return 2;
