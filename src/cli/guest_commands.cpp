@@ -124,6 +124,7 @@ void add_run(CommandLine& line) {
 void add_doctor(CommandLine& line) {
   Command& command = line.add("doctor", "Say what this host lacks, and how to get it");
   command.on_run([](Session& session) {
+    session.root.check_format();
     bool healthy = true;
     Json checks = Json::array();
     std::vector<Row> rows;

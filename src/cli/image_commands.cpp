@@ -1,4 +1,6 @@
 // import, export and tag.
+#include <sys/stat.h>
+
 #include <nlohmann/json.hpp>
 
 #include "cli/command_line.h"
@@ -77,11 +79,19 @@ void add_import(CommandLine& line) {
                  {"root_owner", root_owner}};
     const int input = add_source(request, source);
     const Json image =
-        session.api.post("/v1/import", request, ProgressLine{"importing"}.callback(), input);
+        session.api.post("/v1/import", request, ProgressLine{"importing"}.callback(), {}, input);
     return session.report(
         image, fmt::format("imported {}: {}, with {} of data", name, size_text(image["size_bytes"]),
                            size_text(image["changed_bytes"])));
   });
+}
+
+// That of the file that is replaced, or what our umask gives. The daemon's umask is another.
+mode_t mode_for(const std::string& path) {
+  if (struct stat info{}; ::stat(path.c_str(), &info) == 0) return info.st_mode & 0777;
+  const mode_t mask = ::umask(0);
+  ::umask(mask);
+  return 0666 & ~mask;
 }
 
 void add_export(CommandLine& line) {
@@ -91,11 +101,14 @@ void add_export(CommandLine& line) {
   const auto& format = command.option("--format", "raw|qcow2|tar|oci-layer", "The kind of file");
   const auto& base = command.option("--base", "REF", "For oci-layer: hold the change from this");
   command.on_run([&](Session& session) {
-    Json request{{"ref", ref}, {"path", file_path(file)}};
+    const std::string path = file_path(file);
+    const mode_t mode = mode_for(path);
+    Json request{{"ref", ref}, {"path", path}};
     if (format.value_or("raw") != "raw") request["format"] = *format;
     if (base) request["base"] = *base;
     const Json exported =
         session.api.post("/v1/export", request, ProgressLine{"exporting"}.callback());
+    ::chmod(path.c_str(), mode);  // If this fails, the file merely stays private.
     if (exported.contains("file_bytes")) {
       return session.report(exported,
                             fmt::format("exported {} to {}: {} of {}", ref, printable(file),

@@ -82,7 +82,7 @@ mode_t require_replaceable(const Host& host, const os::Path& file) {
     fail(ErrorCode::invalid, "{} belongs to the root; export to another path", file.native());
   }
   struct stat info{};
-  if (::stat(file.c_str(), &info) != 0) return 0666;
+  if (::stat(file.c_str(), &info) != 0) return 0600;
   if (!S_ISREG(info.st_mode)) {
     fail(ErrorCode::invalid, "{} is not a regular file; name a file to write", file.native());
   }

@@ -179,6 +179,7 @@ std::vector<HostCheck> check_host(const os::Path& root) {
           perform("pidfd", check_pidfd),
           perform("root", [&root] { return check_root(root); }),
           check_companion("lamella-worker"),
+          check_companion("lamella-files"),
           check_companion("lamella-import"),
           check_companion("lamella-init"),
           perform("qemu", check_qemu),

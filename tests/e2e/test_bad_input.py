@@ -146,7 +146,7 @@ def test_a_stale_socket_is_replaced(lamella, work):
 def test_a_root_of_a_newer_format_is_left_untouched(lamella):
     lamella.root.mkdir()
     (lamella.root / "format").write_text("lamella root 2\n")
-    for words in (["ls"], ["daemon"], ["create", "d", "--size", "1G"]):
+    for words in (["ls"], ["daemon"], ["doctor"], ["create", "d", "--size", "1G"]):
         assert "format 2" in lamella.refuses(*words)
     assert os.listdir(lamella.root) == ["format"]
 

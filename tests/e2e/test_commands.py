@@ -33,6 +33,13 @@ def test_import_keeps_holes_and_pads_an_odd_size(lamella, work):
     assert allocated(work / "out.raw") < 64 * KIB
 
 
+def test_an_export_has_the_callers_umask_or_the_mode_that_it_replaces(lamella, work):
+    lamella("create", "d", "--size", "1M")
+    for umask, name, mode in [(0o077, "a", 0o600), (0o002, "b", 0o664), (0o077, "b", 0o664)]:
+        lamella.run("export", "d", name, umask=umask, check=True)
+        assert (work / name).stat().st_mode & 0o777 == mode
+
+
 def test_import_of_a_directory_gives_a_clean_ext4(lamella, work):
     (work / "tree/etc").mkdir(parents=True)
     (work / "tree/etc/motd").write_text("hello\n")

@@ -321,7 +321,7 @@ def test_doctor_changes_nothing_and_names_what_is_missing(lamella):
     assert done.returncode == 1
     failed = {one["name"]: one for one in json.loads(done.stdout)["checks"] if not one["ok"]}
     required = {name for name, one in failed.items() if not one["optional"]}
-    programs = {"lamella-worker", "lamella-import", "lamella-init"}
+    programs = {"lamella-worker", "lamella-files", "lamella-import", "lamella-init"}
     assert required == {"root", "qemu", "kernel"} | programs
     assert "qemu-system-x86" in failed["qemu"]["remedy"]
     assert [path.name for path in lamella.work.iterdir()] == ["lamella"]
