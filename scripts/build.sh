@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# build.sh product      the three programs, in build/
+# build.sh product      the programs that users run, in build/
 # build.sh everything   the tests and benchmarks too
 # build.sh sanitized    everything with ASan and UBSan, in build/sanitize/
 # build.sh configure    no more than build/compile_commands.json, for everything

@@ -12,7 +12,7 @@ unit_tests() {
 end_to_end_tests() {
   step "End-to-end tests in $1"
   # Debian's own Python is the one that has the libnbd module.
-  LAMELLA_BUILD=$PWD/$1 /usr/bin/python3 -m pytest tests/e2e "${@:2}"
+  LAMELLA_BUILD=$PWD/$1 /usr/bin/python3 -m pytest tests/e2e --numprocesses "$JOBS" "${@:2}"
 }
 
 scripts/build.sh everything

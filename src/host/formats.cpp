@@ -1,6 +1,5 @@
 #include "host/formats.h"
 
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <csignal>
@@ -13,6 +12,7 @@
 #include "os/posix_storage.h"
 #include "os/socket.h"
 #include "os/thread_pool.h"
+#include "os/tool.h"
 #include "transport/nbd/server.h"
 
 namespace lamella::host {
@@ -28,12 +28,6 @@ std::uint64_t length_of(int fd) {
   return ::fstat(fd, &info) == 0 ? static_cast<std::uint64_t>(info.st_size) : 0;
 }
 
-os::Fd memory_file() {
-  os::Fd fd{::memfd_create("export", MFD_CLOEXEC)};
-  if (!fd) fail_errno("cannot start the export");
-  return fd;
-}
-
 // Serves the picture over NBD, from this thread, until the client process has ended. That leaves
 // nothing in the catalog for a crash to strand. `tick` may throw to end the client.
 void serve_until_end(const Pictures& pictures, int listener, const os::Process& client,
@@ -41,7 +35,7 @@ void serve_until_end(const Pictures& pictures, int listener, const os::Process& 
   os::EventLoop loop;
   os::ThreadPool pool{loop, kReaderThreads};
   block::Disk disk{pool, pictures.pictures[0].size, pictures.open_stacks()[0]};
-  const os::Fd state = memory_file();
+  const os::Fd state = os::memory_file();
   const auto server = transport::make_nbd_server({loop, disk, listener, state.get(), "export"});
 
   std::function<void()> stop_when_idle = [&] {
@@ -104,7 +98,7 @@ std::uint64_t export_qcow2(Host& host, const std::string& ref, const os::Path& f
     listener = os::listen_at(directory.path() / "nbd");
     connection = os::connect_to(directory.path() / "nbd");
   }
-  const os::Fd messages = memory_file();
+  const os::Fd messages = os::memory_file();
   const auto converter = os::Process::spawn(
       {.arguments = {"qemu-img", "convert", "-O", "qcow2", "--image-opts",
                      "driver=nbd,server.type=fd,server.str=3", "/proc/self/fd/4"},

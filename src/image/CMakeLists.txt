@@ -2,9 +2,9 @@ pkg_check_modules(ext2fs REQUIRED IMPORTED_TARGET ext2fs com_err)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 lamella_library(image
-  SOURCES data_runs.cpp source.cpp
-          directory_import.cpp ext4_directory.cpp ext4_geometry.cpp ext4_inode.cpp ext4_volume.cpp
-          ext4_writer.cpp file_reader.cpp import.cpp raw_import.cpp target_channel.cpp tree_walk.cpp
+  SOURCES data_runs.cpp directory_import.cpp ext4_directory.cpp ext4_geometry.cpp ext4_inode.cpp
+          ext4_volume.cpp ext4_writer.cpp file_reader.cpp import.cpp raw_import.cpp source.cpp
+          target_channel.cpp tree_walk.cpp
   PUBLIC lamella_os
   PRIVATE PkgConfig::ext2fs PkgConfig::xxhash)
 

@@ -1,7 +1,6 @@
 lamella_library(vm
   SOURCES accelerator.cpp boot_failure.cpp channel.cpp host_checks.cpp initramfs.cpp kernel.cpp
           kernel_package.cpp machine.cpp qemu.cpp run.cpp session.cpp streams.cpp terminal.cpp
-          tool.cpp
   PUBLIC lamella_os)
 
 # The guest's first process. It is static, so that it needs nothing from the guest's root.

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "os/process.h"
+#include "os/tool.h"
 #include "vm/protocol.h"
-#include "vm/tool.h"
 
 namespace lamella::vm {
 namespace {
@@ -79,7 +79,8 @@ std::string make_initramfs(std::string_view init, const Kernel& kernel) {
 }
 
 os::Fd initramfs_file(const Kernel& kernel) {
-  return memory_file(make_initramfs(os::read_file(os::companion_program("lamella-init")), kernel));
+  return os::memory_file(
+      make_initramfs(os::read_file(os::companion_program("lamella-init")), kernel));
 }
 
 }  // namespace lamella::vm

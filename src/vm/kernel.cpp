@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "os/error.h"
-#include "vm/tool.h"
+#include "os/tool.h"
 
 namespace lamella::vm {
 namespace {
@@ -113,7 +113,7 @@ const std::string& ModuleTree::read(const std::string& name) {
   const os::Path& file = files_.at(name);
   const std::string program = decompressor_for(file).value_or("");
   if (program.empty()) return contents_[name] = os::read_file(file);
-  ToolResult result = run_tool({.arguments = {program, "-dc", file}});
+  os::ToolResult result = os::run_tool({.arguments = {program, "-dc", file}});
   if (result.status != 0) {
     fail(ErrorCode::damaged, "{} cannot decompress {}; install that kernel again", program,
          file.native());

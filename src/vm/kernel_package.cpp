@@ -8,8 +8,8 @@
 
 #include "os/error.h"
 #include "os/on_exit.h"
+#include "os/tool.h"
 #include "vm/boot_failure.h"
-#include "vm/tool.h"
 
 namespace lamella::vm {
 namespace {
@@ -49,8 +49,8 @@ class Fetcher {
  private:
   std::string run(std::vector<std::string> arguments) const {
     // The tools inherit the lock, so that none is still writing when the next attempt starts.
-    const ToolResult result =
-        run_tool({.arguments = arguments, .descriptors = {lock_}, .directory = scratch_});
+    const os::ToolResult result =
+        os::run_tool({.arguments = arguments, .descriptors = {lock_}, .directory = scratch_});
     if (result.status != 0) give_up(arguments[0] + ": " + last_line(result.errors));
     return result.output;
   }
@@ -85,7 +85,7 @@ class Fetcher {
     // One broken source fails the update, though the kernel's may be fine: the download decides.
     std::vector<std::string> update{"apt-get", "update"};
     update.insert(update.end(), apt_options_.begin(), apt_options_.end());
-    run_tool({.arguments = update, .descriptors = {lock_}, .directory = scratch_});
+    os::run_tool({.arguments = update, .descriptors = {lock_}, .directory = scratch_});
   }
 
   [[noreturn]] static void give_up(const std::string& cause) {

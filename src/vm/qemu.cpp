@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "os/error.h"
-#include "vm/tool.h"
+#include "os/tool.h"
 
 namespace lamella::vm {
 namespace {
@@ -94,7 +94,8 @@ Qemu find_qemu() {
          kProgram);
   }
   const os::Path program = std::filesystem::absolute(*found);
-  const auto version = parse_qemu_version(run_tool({.arguments = {program, "--version"}}).output);
+  const auto version =
+      parse_qemu_version(os::run_tool({.arguments = {program, "--version"}}).output);
   if (!version) {
     fail(ErrorCode::unsupported, "{} does not tell its version; install qemu-system-x86 again",
          program.native());
@@ -104,7 +105,7 @@ Qemu find_qemu() {
 
 std::vector<std::string> missing_parts(const Qemu& qemu) {
   const auto list = [&qemu](const char* option) {
-    return run_tool({.arguments = {qemu.program, option, "help"}}).output;
+    return os::run_tool({.arguments = {qemu.program, option, "help"}}).output;
   };
   std::vector<std::string> missing;
   if (list("-machine").find("microvm") == std::string::npos) missing.emplace_back("microvm");

@@ -4,7 +4,7 @@ pkg_check_modules(sources REQUIRED IMPORTED_TARGET libarchive libcurl libcrypto 
 lamella_library(sources
   SOURCES content_store.cpp credentials.cpp decompress.cpp digest.cpp documents.cpp
           foreign_disk.cpp http.cpp image_files.cpp image_source.cpp importer.cpp layered_tree.cpp
-          reference.cpp registry.cpp root_builder.cpp stream.cpp tar_reader.cpp tool.cpp
+          reference.cpp registry.cpp root_builder.cpp stream.cpp tar_reader.cpp
   PUBLIC lamella_image
   PRIVATE PkgConfig::sources PkgConfig::xxhash nlohmann_json::nlohmann_json)
 

@@ -6,8 +6,8 @@
 
 #include "image/sources/documents.h"
 #include "image/sources/reference.h"
-#include "image/sources/tool.h"
 #include "os/process.h"
+#include "os/tool.h"
 
 namespace lamella::image {
 namespace {
@@ -32,8 +32,8 @@ std::string base64(std::string_view text) {
 std::string ask_helper(const std::string& helper, const std::string& registry) {
   const auto program = os::find_program("docker-credential-" + helper);
   if (!program) return "";
-  const ToolOutcome outcome = run_tool(
-      {*program, "get"}, registry == kDockerHub ? "https://index.docker.io/v1/" : registry, {});
+  const os::ToolResult outcome = os::run_tool(
+      {{*program, "get"}}, registry == kDockerHub ? "https://index.docker.io/v1/" : registry);
   return outcome.status == 0 ? base64(parse_helper_answer(outcome.output)) : "";
 }
 

@@ -6,11 +6,11 @@
 
 #include "image/printable.h"
 #include "image/sources/documents.h"
-#include "image/sources/tool.h"
 #include "image/units.h"
 #include "os/error.h"
 #include "os/process.h"
 #include "os/size_text.h"
+#include "os/tool.h"
 
 namespace lamella::image {
 namespace {
@@ -38,7 +38,7 @@ void refuse_external_data(int fd, Format format) {
 
 std::string qemu_img(std::vector<std::string> arguments, const std::vector<int>& files) {
   arguments.insert(arguments.begin(), "qemu-img");
-  ToolOutcome outcome = run_tool(std::move(arguments), "", files);
+  os::ToolResult outcome = os::run_tool({std::move(arguments), files});
   if (outcome.status != 0) {
     fail(ErrorCode::failed, "{}; check the file and its format",
          outcome.errors.empty() ? fmt::format("qemu-img ended with status {}", outcome.status)

@@ -6,11 +6,11 @@
 #include <cstdlib>
 
 #include "os/error.h"
+#include "os/tool.h"
 #include "vm/boot_failure.h"
 #include "vm/kernel.h"
 #include "vm/qemu.h"
 #include "vm/run.h"
-#include "vm/tool.h"
 
 namespace lamella::vm {
 namespace {
@@ -53,7 +53,7 @@ TEST(Kernel, ModulesFollowWhatTheyNeed) {
   put(top.path() / "b/the_ring.ko", "\0depends=core\0"s);
   put(top.path() / "core.ko", "\0depends=disk\0"s);  // A cycle must not hang us.
   put(top.path() / "unused.ko", "\0depends=\0"s);
-  ASSERT_EQ(run_tool({.arguments = {"gzip", top.path() / "b/the_ring.ko"}}).status, 0);
+  ASSERT_EQ(os::run_tool({.arguments = {"gzip", top.path() / "b/the_ring.ko"}}).status, 0);
 
   ModuleTree tree{top.path()};
   EXPECT_EQ(tree.load_order({"disk", "absent"}), (Words{"core", "the_ring", "disk"}));

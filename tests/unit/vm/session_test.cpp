@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "os/error.h"
+#include "os/tool.h"
 #include "vm/protocol.h"
-#include "vm/tool.h"
 
 namespace lamella::vm {
 namespace {
@@ -48,7 +48,7 @@ std::string play(const std::string& script, int output) {
   }
 }
 
-std::string play(const std::string& script) { return play(script, memory_file().get()); }
+std::string play(const std::string& script) { return play(script, os::memory_file().get()); }
 
 std::string good_run() {
   return hello() + frame(FrameKind::data, "out", Stream::output) + frame(FrameKind::heartbeat) +
@@ -57,7 +57,7 @@ std::string good_run() {
 }
 
 TEST(Session, PassesOnOutputAndStatus) {
-  const os::Fd output = memory_file();
+  const os::Fd output = os::memory_file();
   EXPECT_EQ(play(good_run(), output.get()), "7");
   EXPECT_EQ(os::read_file(fmt::format("/proc/self/fd/{}", output.get())), "out");
 }

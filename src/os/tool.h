@@ -5,7 +5,7 @@
 #include "os/fd.h"
 #include "os/process.h"
 
-namespace lamella::vm {
+namespace lamella::os {
 
 struct ToolResult {
   int status = 0;
@@ -15,9 +15,9 @@ struct ToolResult {
 
 // Runs a short-lived program to its end. It dies if we do. `command.descriptors` become its 3, 4
 // and so on. Throws Error if it cannot start.
-ToolResult run_tool(os::Command command);
+ToolResult run_tool(Command command, std::string_view input = {});
 
 // A nameless file in memory, which leaves nothing behind.
-os::Fd memory_file(std::string_view content = {});
+Fd memory_file(std::string_view content = {});
 
-}  // namespace lamella::vm
+}  // namespace lamella::os
