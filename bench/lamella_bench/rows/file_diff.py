@@ -1,5 +1,6 @@
 """Finding the one file that changed."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from ..results import Bound
@@ -48,7 +49,7 @@ def _file_diff(space: Workspace) -> Measured:
             mounted_ext4(directory / "base.raw") as before,
             mounted_ext4(directory / "disk.raw") as after,
         ):
-            probes = {
+            probes: dict[str, Callable[[], float]] = {
                 LAMELLA: lambda: milliseconds_of(lambda: _ask_lamella(root)),
                 MOUNTS: lambda: milliseconds_of(lambda: _compare_trees(before, after)),
             }
