@@ -6,7 +6,7 @@ export JOBS
 .NOTPARALLEL:
 
 all:
-	@scripts/install-packages.sh build
+	@scripts/install-packages.sh build run
 	@scripts/build.sh product
 
 test:

@@ -23,7 +23,7 @@ std::string inner_path(const Fields& fields) {
 
 Json change_json(const Change& change) {
   Json json{{"change", "changed"}, {"path", change.path}};
-  if (!image::files::is_utf8(change.path)) json["path_hex"] = image::files::to_hex(change.path);
+  if (!is_utf8(change.path)) json["path_hex"] = image::files::to_hex(change.path);
   if ((change.flags & (Change::kAdded | Change::kRemoved)) != 0) {
     json["change"] = (change.flags & Change::kAdded) != 0 ? "added" : "removed";
     return json;

@@ -19,7 +19,7 @@ bool is_inside_ref(const std::string& word) {
 Json request_about(const std::string& word) {
   const std::size_t colon = word.find(':');
   const std::string path = word.substr(colon + 1);
-  const bool is_text = image::files::is_utf8(path);
+  const bool is_text = is_utf8(path);
   return {{"ref", word.substr(0, colon)},
           {is_text ? "path" : "path_hex", is_text ? path : image::files::to_hex(path)}};
 }

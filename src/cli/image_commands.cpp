@@ -19,10 +19,12 @@ std::string file_path(const std::string& typed) {
 Json own_environment() {
   Json variables = Json::array();
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    constexpr std::string_view kConfig = "DOCKER_CONFIG=";
     std::string variable = *entry;
-    if (variable.starts_with(kConfig) && variable != kConfig) {
-      variable = std::string{kConfig} + os::resolved(variable.substr(kConfig.size())).native();
+    // The importer does not run in our directory.
+    for (const std::string name : {"DOCKER_CONFIG=", "SSL_CERT_FILE=", "SSL_CERT_DIR="}) {
+      if (variable.starts_with(name) && variable != name && variable[name.size()] != '/') {
+        variable = name + os::resolved(variable.substr(name.size())).native();
+      }
     }
     const Json text = variable;
     if (Json::parse(text.dump(-1, ' ', false, Json::error_handler_t::ignore)) == text) {

@@ -16,15 +16,6 @@ constexpr const char* kClearLine = "\r\x1b[K";
 
 }  // namespace
 
-std::string printable(std::string_view text) {
-  std::string shown;
-  for (const unsigned char c : text) {
-    shown +=
-        c < ' ' || c == 0x7f ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
-  }
-  return shown;
-}
-
 void print_error(const std::exception& error, bool json) {
   const std::string line =
       json ? api::error_text(error) : fmt::format("lamella: {}\n", printable(error.what()));

@@ -2,15 +2,12 @@
 #pragma once
 #include <exception>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "os/printable.h"
 #include "os/progress.h"
 
 namespace lamella::cli {
-
-// Spells out control characters, which could break a line or drive the terminal.
-std::string printable(std::string_view text);
 
 // One line on standard error.
 void print_error(const std::exception& error, bool json);

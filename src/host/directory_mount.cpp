@@ -15,6 +15,7 @@ using namespace std::chrono_literals;
 // From an unmount until the file is closed. fuse2fs only then writes out what it has cached.
 constexpr auto kLoopClosingTime = 2s;
 constexpr auto kFuse2fsClosingTime = 30s;
+constexpr auto kSilenceOfAHungWorker = 10s;
 // e2fsck's statuses up to this one mean that it succeeded.
 constexpr int kRepaired = 3;
 
@@ -35,7 +36,15 @@ Driver driver_of(const Attachment& attachment) {
 // The supervisor cannot replace a worker while we hold its name, so we stand in for it.
 os::HelperResult run_beside(Workers& workers, const Attachment& attachment,
                             std::vector<std::string> arguments) {
+  auto answered = std::chrono::steady_clock::now();
   const auto tend = [&] {
+    // A worker that hangs would keep the name locked, even against --force.
+    const auto now = std::chrono::steady_clock::now();
+    if (now - answered > 1s && workers.ask_status(attachment)) answered = now;
+    if (now - answered > kSilenceOfAHungWorker) {
+      if (const auto process = workers.state_of(attachment)->process) process->signal(SIGKILL);
+      answered = now;
+    }
     try {
       workers.ensure_running(attachment);
     } catch (const Error&) {
@@ -70,11 +79,12 @@ bool mounts_in_kernel() { return ::geteuid() == 0 && ::access("/dev/loop-control
 
 bool is_mounted(const Attachment& attachment) { return driver_of(attachment) != Driver::none; }
 
-void replay_journal(Workers& workers, const Attachment& attachment) {
-  const auto result =
-      run_beside(workers, attachment, {"e2fsck", "-p", "-E", "journal_only", attachment.path});
+void repair(Workers& workers, const Attachment& attachment, Repair extent) {
+  const auto result = run_beside(
+      workers, attachment,
+      {"e2fsck", "-p", extent == Repair::journal ? "-Ejournal_only" : "-f", attachment.path});
   if (result.status > kRepaired) {
-    fail(ErrorCode::damaged, "cannot replay the journal of '{}' ({}); repair a fork with e2fsck",
+    fail(ErrorCode::damaged, "cannot recover the ext4 of '{}' ({}); repair a fork with e2fsck",
          attachment.mount->ref, result.said);
   }
 }

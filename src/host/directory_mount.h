@@ -10,8 +10,10 @@ bool mounts_in_kernel();
 // Whether its directory shows it. False for an attachment that is no mount.
 bool is_mounted(const Attachment& attachment);
 
+enum class Repair : std::uint8_t { journal, everything };
+
 // These need the lock on the attachment's name, and throw Error.
-void replay_journal(Workers& workers, const Attachment& attachment);
+void repair(Workers& workers, const Attachment& attachment, Repair extent);
 void mount_directory(Workers& workers, const Attachment& attachment);
 // Sends what the host has cached to the disk. Does nothing unless it is mounted.
 void sync_directory_mount(Workers& workers, const Attachment& attachment);

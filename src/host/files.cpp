@@ -4,6 +4,7 @@
 
 #include "block/blocking_disk.h"
 #include "block/difference.h"
+#include "host/attachments.h"
 #include "host/naming.h"
 #include "host/pictures.h"
 #include "host/snapshots.h"
@@ -24,15 +25,6 @@ std::string copy_name(std::string_view path) {
   path = path.substr(0, path.find_last_not_of('/') + 1);
   const std::string_view name = path.substr(path.rfind('/') + 1);
   return std::string{is_plain_name(name) ? name : ""};
-}
-
-void require_detached(Host& host, const std::string& name) {
-  auto transaction = host.catalog.begin();
-  resolve_disk(transaction, name);
-  if (!transaction.attachments_of(name).empty()) {
-    fail(ErrorCode::busy, "'{0}' is attached, and a disk has one writer; run 'lamella detach {0}'",
-         name);
-  }
 }
 
 // Writes the copy to an empty layer above the picture, and seals that.
@@ -127,7 +119,10 @@ Copied copy_out(Host& host, const std::string& ref, const std::string& path,
 
 Copied copy_in(Host& host, const CopyIn& request, const Progress& progress) {
   const auto guard = host.locks.lock({request.disk});
-  require_detached(host, request.disk);
+  {
+    auto transaction = host.catalog.begin();
+    require_detached(transaction, resolve_disk(transaction, request.disk).name);
+  }
   const catalog::Snapshot before = still_picture(host, request.disk);
   const Pictures pictures = open_picture_of(host, request.disk, before);
 

@@ -71,7 +71,8 @@ Attachment mount(Host& host, const std::string& ref, const os::Path& directory) 
     writable = resolve(transaction, ref).disk.has_value();
     if (writable) require_detached(transaction, ref);
   }
-  const bool unreplayed = require_ext4(host, ref).has_unreplayed_journal;
+  const image::Superblock superblock = require_ext4(host, ref);
+  const bool unreplayed = superblock.has_unreplayed_journal;
 
   const Attachment attachment = attach_locked(host,
                                               {.ref = ref,
@@ -81,7 +82,11 @@ Attachment mount(Host& host, const std::string& ref, const os::Path& directory) 
                                                .mount = catalog::Mount{ref, directory, missing}},
                                               own_name);
   try {
-    if (unreplayed && !(writable && mounts_in_kernel())) replay_journal(host.workers, attachment);
+    if (writable && superblock.is_unclean) {
+      repair(host.workers, attachment, Repair::everything);
+    } else if (unreplayed && !(writable && mounts_in_kernel())) {
+      repair(host.workers, attachment, Repair::journal);
+    }
     mount_directory(host.workers, attachment);
   } catch (...) {
     end_attachment(host, attachment, true);

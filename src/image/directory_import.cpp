@@ -9,8 +9,8 @@
 #include "image/ext4_writer.h"
 #include "image/file_reader.h"
 #include "image/importers.h"
-#include "image/printable.h"
 #include "image/tree_walk.h"
+#include "os/printable.h"
 #include "os/size_text.h"
 
 namespace lamella::image {

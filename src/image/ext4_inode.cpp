@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "image/data_runs.h"
-#include "image/printable.h"
 #include "os/on_exit.h"
+#include "os/printable.h"
 
 namespace lamella::image {
 namespace {

@@ -3,9 +3,9 @@
 #include <sys/stat.h>
 
 #include "image/importers.h"
-#include "image/printable.h"
 #include "image/units.h"
 #include "os/error.h"
+#include "os/printable.h"
 
 namespace lamella::image {
 namespace {

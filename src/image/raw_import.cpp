@@ -7,9 +7,9 @@
 
 #include "image/file_reader.h"
 #include "image/importers.h"
-#include "image/printable.h"
 #include "image/source.h"
 #include "image/units.h"
+#include "os/printable.h"
 #include "os/size_text.h"
 
 namespace lamella::image {

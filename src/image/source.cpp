@@ -6,8 +6,8 @@
 #include <array>
 
 #include "block/device.h"
-#include "image/printable.h"
 #include "os/error.h"
+#include "os/printable.h"
 
 namespace lamella::image {
 namespace {

@@ -11,8 +11,8 @@
 #include <array>
 
 #include "image/entry.h"
-#include "image/printable.h"
 #include "os/error.h"
+#include "os/printable.h"
 
 namespace lamella::image {
 namespace {

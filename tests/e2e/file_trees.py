@@ -1,7 +1,6 @@
 """Reads and changes a ref's files with other people's tools, to check Lamella's own against."""
 
 import hashlib
-import json
 import os
 import shutil
 import stat
@@ -99,29 +98,12 @@ def comparable(changes):
     return {path: what for path, what in seen.items() if what}
 
 
-def _write_layout(layout, layers):
-    """By hand, since umoci would spend seconds compressing each layer."""
-    (layout / "blobs/sha256").mkdir(parents=True)
-
-    def blob(kind, data):
-        digest = hashlib.sha256(data).hexdigest()
-        (layout / "blobs/sha256" / digest).write_bytes(data)
-        media_type = f"application/vnd.oci.image.{kind}"
-        return {"mediaType": media_type, "digest": f"sha256:{digest}", "size": len(data)}
-
-    stored = [blob("layer.v1.tar", layer.read_bytes()) for layer in layers]
-    root = {"type": "layers", "diff_ids": [one["digest"] for one in stored]}
-    config = blob("config.v1+json", json.dumps({"os": "linux", "rootfs": root}).encode())
-    manifest = json.dumps({"schemaVersion": 2, "config": config, "layers": stored})
-    tag = {"annotations": {"org.opencontainers.image.ref.name": "t"}}
-    index = {"schemaVersion": 2, "manifests": [blob("manifest.v1+json", manifest.encode()) | tag]}
-    (layout / "index.json").write_text(json.dumps(index))
-    (layout / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
-
-
 def unpacked_by_umoci(work, *layers):
     layout, top = work / "layout", work / "unpacked"
-    _write_layout(layout, layers)
+    tool("umoci", "init", "--layout", layout)
+    tool("umoci", "new", "--image", f"{layout}:t")
+    for layer in layers:
+        tool("umoci", "raw", "add-layer", "--image", f"{layout}:t", layer)
     rootless = [] if CAN_MOUNT else ["--rootless"]
     tool("umoci", "raw", "unpack", *rootless, "--image", f"{layout}:t", top, errors="replace")
     found = describe(top)

@@ -321,6 +321,22 @@ def test_a_failed_cp_in_changes_nothing(lamella, work, base):
     assert "lamella detach d" in lamella.refuses("cp", "tree/same", "d:/")
 
 
+def test_cp_in_reaches_one_directory_by_two_paths(lamella, work, base):
+    edit(lamella, "d", "symlink etc/X11 .")
+    (work / "new/X11").mkdir(parents=True)
+    for name in ("X11/later", "later"):
+        (work / "new" / name).write_text(name)
+    lamella("cp", "new/.", "d:/etc")
+    check_file_system(lamella, "d")
+    assert lamella.run("diff", "base", "d", "--files").stdout.count("/etc/later") == 1
+    assert lamella.run("cat", "d:/etc/later").stdout == "later"
+
+
+def test_cp_in_refuses_a_file_system_that_was_left_unclean(lamella, base):
+    edit(lamella, "d", "set_super_value state 0")
+    assert "not unmounted cleanly" in lamella.refuses("cp", "tree/same", "d:/new")
+
+
 def test_tar_and_qcow2(lamella, work, base):
     lamella("export", "d", "all.tar", "--format", "tar")
     assert (work / "all.tar").stat().st_size < len(BIG) + MIB
@@ -381,7 +397,9 @@ def readers_of(ref):
 def test_a_disk_without_ext4_says_so(lamella, base):
     lamella("create", "blank", "--size", "1G")
     lamella("create", "tiny", "--size", "512")
-    for words in (*readers_of("blank"), ("cat", "tiny:x"), ("cp", "tree", "blank:/")):
+    lamella.write("d", b"\x83" + bytes(59) + b"\x55\xaa", 450)  # A partition table.
+    others = [("cat", "tiny:x"), ("cp", "tree", "blank:/"), ("cp", "tree", "d:/")]
+    for words in (*readers_of("blank"), *others):
         assert "holds no ext4" in lamella.refuses(*words)
 
 

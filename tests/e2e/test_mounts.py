@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from driver import BUILD, MIB, kill, tool, wait_until
+from file_trees import edit
 from mounting import Nobody, file_in, import_tree, needs_fuse, needs_loop, needs_root, traces
 
 pytestmark = needs_fuse
@@ -54,6 +55,17 @@ def exported_file(lamella, ref, name):
     lamella("export", ref, "out.raw")
     tool("e2fsck", "-fn", lamella.work / "out.raw")
     return file_in(lamella.work / "out.raw", name)
+
+
+@needs_loop
+def test_an_unclean_file_system_is_checked_before_it_is_written(lamella, work):
+    import_tree(lamella)
+    lamella("fork", "img", "d")
+    edit(lamella, "d", "freei hello\nset_super_value state 0")
+    lamella("mount", "d", "dir")
+    (work / "dir/new").write_text("new")
+    lamella("umount", "dir")
+    assert exported_file(lamella, "d", "hello") == "hello"
 
 
 @needs_loop

@@ -5,25 +5,18 @@
 #include <algorithm>
 #include <array>
 
+#include "image/partition_table.h"
+
 namespace lamella::image {
 namespace {
 
 // The first 2 KiB of a disk.
 struct DiskHead {
-  std::array<std::uint8_t, 446> boot_code;
-  std::array<std::array<std::uint8_t, 16>, 4> partitions;
-  std::array<std::uint8_t, 2> signature;
-  std::array<std::uint8_t, 512> unused;
+  std::array<char, 512> first_sector;
+  std::array<char, 512> unused;
   ext2_super_block super;
 };
 static_assert(sizeof(DiskHead) == 2048);
-
-// Partitioning leaves the superblock of an earlier file system where it was.
-bool is_partitioned(const DiskHead& head) {
-  constexpr std::size_t kType = 4;
-  return head.signature == std::array<std::uint8_t, 2>{0x55, 0xaa} &&
-         std::ranges::any_of(head.partitions, [](const auto& one) { return one[kType] != 0; });
-}
 
 }  // namespace
 
@@ -32,7 +25,7 @@ std::optional<Superblock> read_superblock(block::BlockingDisk& disk) {
   if (disk.size() < sizeof head) return std::nullopt;
   disk.read(0, std::as_writable_bytes(std::span{&head, 1}));
   ext2_super_block& super = head.super;
-  if (super.s_magic != EXT2_SUPER_MAGIC || is_partitioned(head) ||
+  if (super.s_magic != EXT2_SUPER_MAGIC || is_partitioned(head.first_sector) ||
       super.s_log_block_size > EXT2_MAX_BLOCK_LOG_SIZE - EXT2_MIN_BLOCK_LOG_SIZE ||
       ext2fs_has_feature_journal_dev(&super) != 0) {
     return std::nullopt;
@@ -42,6 +35,7 @@ std::optional<Superblock> read_superblock(block::BlockingDisk& disk) {
   return Superblock{
       .size_bytes = blocks << (EXT2_MIN_BLOCK_LOG_SIZE + super.s_log_block_size),
       .has_unreplayed_journal = ext2fs_has_feature_journal_needs_recovery(&super) != 0,
+      .is_unclean = (super.s_state & EXT2_VALID_FS) == 0,
       .has_external_journal =
           super.s_journal_dev != 0 ||
           std::ranges::any_of(super.s_journal_uuid, [](auto byte) { return byte != 0; })};

@@ -10,6 +10,8 @@ namespace lamella::image {
 struct Superblock {
   std::uint64_t size_bytes = 0;
   bool has_unreplayed_journal = false;
+  // It was being changed without a journal, so only a full check makes it safe to change.
+  bool is_unclean = false;
   // It names another device, which e2fsck and the kernel would look for on the host.
   bool has_external_journal = false;
 };

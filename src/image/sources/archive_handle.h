@@ -4,9 +4,9 @@
 #include <exception>
 #include <memory>
 
-#include "image/printable.h"
 #include "image/sources/stream.h"
 #include "os/error.h"
+#include "os/printable.h"
 
 namespace lamella::image {
 

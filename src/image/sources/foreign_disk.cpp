@@ -4,10 +4,10 @@
 
 #include <array>
 
-#include "image/printable.h"
 #include "image/sources/documents.h"
 #include "image/units.h"
 #include "os/error.h"
+#include "os/printable.h"
 #include "os/process.h"
 #include "os/size_text.h"
 #include "os/tool.h"

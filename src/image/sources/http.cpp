@@ -9,8 +9,8 @@
 #include <cstdlib>
 #include <utility>
 
-#include "image/printable.h"
 #include "os/error.h"
+#include "os/printable.h"
 
 namespace lamella::image {
 namespace {

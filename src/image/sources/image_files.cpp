@@ -6,10 +6,10 @@
 
 #include <utility>
 
-#include "image/printable.h"
 #include "image/sources/digest.h"
 #include "image/sources/layered_tree.h"
 #include "image/sources/limits.h"
+#include "os/printable.h"
 
 namespace lamella::image {
 namespace {

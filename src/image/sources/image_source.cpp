@@ -7,10 +7,10 @@
 #include <set>
 #include <sstream>
 
-#include "image/printable.h"
 #include "image/sources/digest.h"
 #include "image/sources/image_files.h"
 #include "image/sources/limits.h"
+#include "os/printable.h"
 
 namespace lamella::image {
 namespace {

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "image/printable.h"
 #include "image/sources/decompress.h"
 #include "image/sources/digest.h"
 #include "image/sources/foreign_disk.h"
@@ -11,6 +10,7 @@
 #include "image/sources/limits.h"
 #include "image/sources/registry.h"
 #include "image/sources/root_builder.h"
+#include "os/printable.h"
 
 namespace lamella::image {
 namespace {

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "image/printable.h"
 #include "image/sources/limits.h"
+#include "os/printable.h"
 
 namespace lamella::image {
 namespace {

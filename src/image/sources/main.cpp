@@ -7,11 +7,11 @@
 
 #include "block/blocking_disk.h"
 #include "image/importer_protocol.h"
-#include "image/printable.h"
 #include "image/sources/importer.h"
 #include "image/units.h"
 #include "os/error.h"
 #include "os/posix_storage.h"
+#include "os/printable.h"
 
 namespace lamella::image {
 namespace {
@@ -95,7 +95,7 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
     fmt::print("error {} {}\n", name_of(known != nullptr ? known->code() : ErrorCode::failed),
-               image::printable(error.what()));
+               printable(error.what()));
     return 1;
   }
 }

@@ -65,6 +65,13 @@ Editor::Editor(FileSystem& files) : files_(files), fs_(files.fs()) {
   if ((fs_->super->s_state & EXT2_ERROR_FS) != 0) {
     files.view().fail_as_damaged("its kernel has recorded errors");
   }
+  // Without a journal to replay, such a file system may use blocks that its bitmaps call free.
+  if ((fs_->super->s_state & EXT2_VALID_FS) == 0) {
+    fail(ErrorCode::damaged,
+         "the file system in '{}' was not unmounted cleanly; check it with e2fsck on 'lamella "
+         "attach --file'",
+         files.view().name());
+  }
   fs_->flags |= EXT2_FLAG_RW | EXT2_FLAG_MASTER_SB_ONLY;
   fs_->default_bitmap_type = EXT2FS_BMAP64_RBTREE;
   files.check(ext2fs_check_desc(fs_));

@@ -10,6 +10,7 @@
 #include "image/files/parser/file_data.h"
 #include "image/files/parser/journal.h"
 #include "image/files/parser/link.h"
+#include "image/partition_table.h"
 #include "os/error.h"
 #include "os/on_exit.h"
 
@@ -64,8 +65,11 @@ FileSystem::FileSystem(View& view) : view_(view) {
 
 void FileSystem::open() {
   ext2_filsys opened = nullptr;
+  std::array<char, 512> first_sector{};
+  const bool too_small = view_.size() < SUPERBLOCK_OFFSET + SUPERBLOCK_SIZE;
+  if (!too_small) view_.read(0, first_sector);
   const errcode_t result =
-      view_.size() < SUPERBLOCK_OFFSET + SUPERBLOCK_SIZE
+      too_small || is_partitioned(first_sector)
           ? EXT2_ET_BAD_MAGIC
           : view_.open_in_library(EXT2_FLAG_64BITS | EXT2_FLAG_SKIP_MMP, &opened);
   if (result == EXT2_ET_BAD_MAGIC) {

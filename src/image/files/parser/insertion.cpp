@@ -142,9 +142,15 @@ class Insertion {
   }
 
   void leave_directory() {
-    const Level& level = levels_.back();
-    if (level.modified) editor_.set_modified(level.number, *level.modified);
+    const Level left = std::move(levels_.back());
     levels_.pop_back();
+    if (left.modified) editor_.set_modified(left.number, *left.modified);
+    // Through a link such as X11 -> . it may have been one of these, which then has new names.
+    for (Level& level : levels_) {
+      if (level.number != left.number) continue;
+      level.is_new = false;
+      level.old_children.reset();
+    }
   }
 
   // Pieces need not start or end with a block.
