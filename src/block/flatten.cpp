@@ -9,6 +9,8 @@ namespace {
 
 // A stack no deeper than this is not worth a second copy of any byte.
 constexpr std::size_t kShallowDepth = 16;
+// Once that is paid for: with the live one, as many layers as the window cache maps side by side.
+constexpr std::size_t kFlattenedDepth = 7;
 // Written back at a time, so that no backlog builds up in front of the guests' own I/O.
 constexpr BlockIndex kSliceBlocks = blocks_for(std::uint64_t{8} << 20);
 
@@ -16,8 +18,9 @@ constexpr std::string_view kAction = "cannot merge layers";
 
 }  // namespace
 
-std::optional<std::size_t> first_to_merge(std::span<const std::uint64_t> data_bytes) {
-  if (data_bytes.size() <= kShallowDepth) return std::nullopt;
+std::optional<std::size_t> first_to_merge(std::span<const std::uint64_t> data_bytes,
+                                          bool merged_before) {
+  if (data_bytes.size() <= (merged_before ? kFlattenedDepth : kShallowDepth)) return std::nullopt;
   std::optional<std::size_t> first;
   std::uint64_t above = 0;
   for (std::size_t i = data_bytes.size() - 1; i > 0; --i) {

@@ -14,7 +14,8 @@ namespace lamella::block {
 // above it, or none. A layer is copied only along with at least as many bytes from above it, so
 // each byte is copied a logarithmic number of times, and a large shared layer is left alone. So is
 // the bottom.
-std::optional<std::size_t> first_to_merge(std::span<const std::uint64_t> data_bytes);
+std::optional<std::size_t> first_to_merge(std::span<const std::uint64_t> data_bytes,
+                                          bool merged_before);
 
 // Writes the merge into `target`, a new and empty layer, and seals it. Blocks; throws Error or
 // whatever `progress` does.

@@ -287,7 +287,8 @@ std::vector<FrozenLayer> Transaction::stack_under(std::optional<LayerId> top, bo
         "SELECT id, data_bytes, below FROM layers WHERE id = ?1",
         *layer, with_merged);
     ensure(row.next());
-    stack.push_back({row.get<LayerId>(0), row.get<std::uint64_t>(1)});
+    stack.push_back(
+        {row.get<LayerId>(0), row.get<std::uint64_t>(1), row.get<LayerId>(0) != *layer});
     layer = row.maybe<LayerId>(2);
   }
   std::ranges::reverse(stack);

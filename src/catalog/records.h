@@ -14,6 +14,8 @@ enum class AttachmentId : std::int64_t {};
 struct FrozenLayer {
   LayerId id{};
   std::uint64_t data_bytes = 0;
+  // It stands for several others.
+  bool merged = false;
 };
 
 struct Snapshot {

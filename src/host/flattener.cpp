@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "block/flatten.h"
@@ -29,7 +30,8 @@ bool merge_top(Host& host, const Attachment& attachment, const std::stop_token& 
   std::vector<std::uint64_t> sizes;
   sizes.reserve(stack.size());
   for (const auto& layer : stack) sizes.push_back(layer.data_bytes);
-  const auto first = block::first_to_merge(sizes);
+  const auto first =
+      block::first_to_merge(sizes, std::ranges::any_of(stack, &catalog::FrozenLayer::merged));
   if (!first) return false;
 
   const auto top = std::span{stack}.subspan(*first);

@@ -340,7 +340,7 @@ TEST(Flatten, KeepsAnyHistoryShallowWithFewCopiesAndSparesALargeBase) {
   std::uint64_t copied = 0;
   for (int i = 0; i < 10000; ++i) {
     written += stack.emplace_back(random() % 2 * (kBlockBytes << random() % 10));
-    if (const auto first = block::first_to_merge(stack)) {
+    if (const auto first = block::first_to_merge(stack, copied > 0)) {
       ASSERT_GE(*first, 2U);
       const std::uint64_t merged = std::reduce(&stack[*first], stack.data() + stack.size());
       stack.resize(*first);
@@ -348,7 +348,7 @@ TEST(Flatten, KeepsAnyHistoryShallowWithFewCopiesAndSparesALargeBase) {
     }
     ASSERT_LE(stack.size(), 24U);
   }
-  EXPECT_LE(copied, 12 * written);
+  EXPECT_LE(copied, 16 * written);
 }
 
 }  // namespace
