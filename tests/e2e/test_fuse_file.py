@@ -159,3 +159,17 @@ def test_bad_paths_are_refused_and_left_alone(lamella, work, disk):
         assert cause in lamella.refuses("attach", "e", "--file", path)
     assert (work / "full").read_text() == "mine"
     assert [one["name"] for one in lamella("status")["attachments"]] == ["d"]
+
+
+@pytest.mark.heavy
+def test_mkfs_on_a_terabyte_takes_no_more_space_than_on_a_plain_file(lamella, work):
+    with open(work / "plain.raw", "wb") as plain:
+        plain.truncate(TIB)
+    tool("mkfs.ext4", "-q", work / "plain.raw")
+    lamella("create", "d", "--size", "1T")
+    lamella("attach", "d", "--file", "d.img")
+    tool("fallocate", "--punch-hole", "--length", TIB, work / "d.img")
+    tool("sync", work / "d.img")
+    tool("mkfs.ext4", "-q", work / "d.img")
+    assert allocated(lamella.root / "layers") < allocated(work / "plain.raw") + 2 * MIB
+    tool("e2fsck", "-fn", work / "d.img")

@@ -35,7 +35,8 @@ def _speed(load: Load, tally: Tally) -> float:
 def _warm_speed(load: Load, disk: Disk) -> float:
     settings = disk.space.settings
     # A host may drop idle pages from its cache while the other subjects have their turns.
-    disk.run(_one_pass(replace(LARGE_WRITES, work="read"), settings.span))
+    if load.work == "read":
+        disk.run(_one_pass(replace(LARGE_WRITES, work="read"), settings.span))
     # A random warm-up alone would leave blocks untouched, and their page faults in the sample.
     if not load.flush_every:
         once = replace(load, order="shuffled", seconds=5 * settings.warm_up)

@@ -106,7 +106,10 @@ TEST(LayeredTree, LimitsEntries) {
 }
 
 TEST(LayeredTree, LimitsWhatStaysInMemory) {
-  const TarEntry link{.path = "link", .type = S_IFLNK, .target = std::string(4092, 'x')};
+  TarEntry link;
+  link.path = "link";
+  link.type = S_IFLNK;
+  link.target.assign(4092, 'x');
   EXPECT_EQ(count_until(link, "limit of 1 GiB"), kMostMetadataBytes / 4096);
 }
 
