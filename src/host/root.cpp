@@ -53,7 +53,8 @@ bool Root::may_have_workers() const {
 }
 
 void Root::check_format() const {
-  if (::access(format_file().c_str(), F_OK) != 0 && errno == ENOENT) return;
+  // If it is out of reach, whatever uses the root next says why.
+  if (::access(format_file().c_str(), F_OK) != 0) return;
   const std::string text = os::read_file(format_file());
   int version = 0;
   if (text.starts_with(kFormatPrefix)) {

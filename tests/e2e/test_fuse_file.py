@@ -131,7 +131,7 @@ def test_a_dead_mount_is_replaced(lamella, work, disk):
     pid = worker(lamella)
     kill(lamella("status")["pid"])
     kill(pid)
-    with pytest.raises(OSError, match="not connected"):
+    with pytest.raises(OSError, match=r"not connected|connection abort"):
         read(disk, 4)
     lamella("status")
     assert read(disk, 4) == b"kept"
