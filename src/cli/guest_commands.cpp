@@ -46,7 +46,7 @@ void apply_image_config(const Session& session, const std::string& ref, vm::RunO
   using Texts = std::vector<std::string>;
   catalog::Ref::parse(ref);  // A valid one needs no escaping.
   const Json config = session.api.get("/v1/refs/" + ref)["config"];
-  const auto setting = [&]<typename Value>(const char* key, Value otherwise) {
+  const auto setting = [&]<typename Value>(const char* key, const Value& otherwise) {
     return config.contains(key) && !config[key].is_null() ? config[key].get<Value>() : otherwise;
   };
   if (options.command.empty()) {
