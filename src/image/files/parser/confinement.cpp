@@ -13,7 +13,7 @@ namespace lamella::image::files {
 namespace {
 
 #ifdef __SANITIZE_ADDRESS__
-// The sanitizers reserve terabytes, and probe memory through a pipe.
+// The sanitizers reserve terabytes, probe memory through a pipe, and ask for the signal stack.
 constexpr bool kSanitized = true;
 #else
 constexpr bool kSanitized = false;
@@ -58,7 +58,9 @@ void confine() {
     allow(call);
   }
   if (kSanitized) {
-    for (const int call : {SCMP_SYS(pipe), SCMP_SYS(pipe2), SCMP_SYS(madvise)}) allow(call);
+    for (const int call :
+         {SCMP_SYS(pipe), SCMP_SYS(pipe2), SCMP_SYS(madvise), SCMP_SYS(sigaltstack)})
+      allow(call);
   }
   const scmp_arg_cmp not_executable{2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0};
   require(seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 1, &not_executable) == 0);
