@@ -22,6 +22,8 @@ from guests import (
     started,
 )
 
+pytestmark = pytest.mark.guest
+
 NOBODY = 65534
 
 
