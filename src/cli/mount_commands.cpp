@@ -13,7 +13,7 @@ std::string absolute(const std::string& typed) {
   return std::filesystem::absolute(typed);
 }
 
-std::string describe(const Json& mount) {
+std::string describe_mount(const Json& mount) {
   return fmt::format("{} at {}{}", mount["name"].get<std::string>(),
                      printable(mount["path"].get<std::string>()),
                      mount["read_only"] == true ? " (read-only)" : "");
@@ -25,7 +25,7 @@ void add_mount(CommandLine& line) {
   const auto& directory = command.argument("DIR", "An empty directory, or a new one");
   command.on_run([&](Session& session) {
     const Json mount = session.api.post("/v1/mount", {{"ref", ref}, {"path", absolute(directory)}});
-    return session.report(mount, "mounted " + describe(mount));
+    return session.report(mount, "mounted " + describe_mount(mount));
   });
 }
 
@@ -36,7 +36,7 @@ void add_umount(CommandLine& line) {
   command.on_run([&](Session& session) {
     const Json mount =
         session.api.post("/v1/umount", {{"path", absolute(directory)}, {"force", force}});
-    return session.report(mount, "unmounted " + describe(mount));
+    return session.report(mount, "unmounted " + describe_mount(mount));
   });
 }
 

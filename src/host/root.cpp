@@ -89,7 +89,7 @@ void Root::prepare() const {
 os::Fd Root::lock() const {
   os::Fd fd = os::open_file(lock_file(), O_RDWR | O_CREAT);
   // A record lock, unlike flock, is not shared with a child between its fork and its exec.
-  const flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  const struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
   if (::fcntl(fd.get(), F_SETLK, &whole) == 0) return fd;
   if (errno != EAGAIN && errno != EACCES) fail_errno("cannot lock {}", lock_file().native());
   fail(ErrorCode::busy, "a daemon already serves {}; end it with 'lamella shutdown'",

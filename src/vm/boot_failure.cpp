@@ -8,7 +8,7 @@ namespace lamella::vm {
 namespace {
 
 constexpr std::size_t kLongestLine = 300;
-constexpr int kSignalled = 128;
+constexpr int kKilledBase = 128;
 
 // The rest of the line after the last mention of the marker.
 std::optional<std::string> text_after(std::string_view text, std::string_view marker) {
@@ -48,9 +48,9 @@ std::string explain_failure(std::string_view console, std::string_view vmm_log,
                             std::optional<int> vmm_status, bool booted) {
   const std::string_view next =
       booted ? "what it had not synced is lost" : "run `lamella doctor`, or try another --kernel";
-  if (vmm_status > kSignalled) {
+  if (vmm_status > kKilledBase) {
     return fmt::format("QEMU was killed by signal {}; what the guest had not synced is lost",
-                       *vmm_status - kSignalled);
+                       *vmm_status - kKilledBase);
   }
   // QEMU exits with 0 after SIGTERM.
   if (vmm_status && (*vmm_status != 0 || mentions(vmm_log, "terminating on signal"))) {

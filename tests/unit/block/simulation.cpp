@@ -24,7 +24,7 @@ using Ids = std::vector<std::uint64_t>;
 constexpr std::size_t kZoneSectors = 61;
 constexpr std::array<std::uint64_t, 3> kZoneStarts{0, block::start_of(508), block::start_of(4092)};
 constexpr std::size_t kSectors = kZoneSectors * kZoneStarts.size();
-constexpr std::uint64_t kDiskBytes = kZoneStarts.back() + kZoneSectors * kSectorBytes;
+constexpr std::uint64_t kSimBytes = kZoneStarts.back() + kZoneSectors * kSectorBytes;
 constexpr std::uint32_t kGarbage = 0xffffffff;
 
 std::uint64_t offset_of(std::size_t sector) {
@@ -50,7 +50,7 @@ Values decode(std::size_t first, const Words& words) {
 }
 
 Values read_all(block::Stack stack) {
-  block::BlockingDisk disk{kDiskBytes, std::move(stack)};
+  block::BlockingDisk disk{kSimBytes, std::move(stack)};
   Words words(kSectors * kSectorWords);
   for (std::size_t first = 0; first < kSectors; first += kZoneSectors) {
     const std::span zone{&words[first * kSectorWords], kZoneSectors * kSectorWords};
@@ -356,7 +356,7 @@ void Simulation::advance_snapshot() {
       break;
     case Snapshotting::recorded: {
       auto next = machine_.open_live(attached().open.back());
-      next->make_room(kDiskBytes);
+      next->make_room(kSimBytes);
       disk_->cut(std::move(next));
       snapshotting_ = Snapshotting::cut;
       disk_->release();
@@ -417,7 +417,7 @@ void Simulation::settle() {
 
 void Simulation::attach() {
   snapshotting_ = Snapshotting::no;
-  disk_.emplace(scheduler_, kDiskBytes, machine_.open_stack(attached().frozen, attached().open));
+  disk_.emplace(scheduler_, kSimBytes, machine_.open_stack(attached().frozen, attached().open));
 }
 
 void Simulation::switch_disk() {
