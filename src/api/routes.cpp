@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/drives.h"
 #include "api/fields.h"
 #include "api/file_routes.h"
 #include "api/mount_routes.h"
@@ -172,17 +173,24 @@ Json post_remove(const Call& call) {
 
 Json post_attach(const Call& call) {
   const Fields fields{call.body,
-                      {"ref", "transport", "path", "unsafe_cache", "throwaway", "leased"}};
-  const os::Path path = fields.path("path");
+                      {"ref", "transport", "path", "unsafe_cache", "throwaway", "leased", "owner",
+                       "mode", "relative_to"}};
+  const os::Path path =
+      os::resolved(fields.path("path").parent_path()) / fields.path("path").filename();
+  const os::Path for_vmm =
+      fields.maybe_text("relative_to") ? path_within(fields.path("relative_to"), path) : path;
   const auto attachment = host::attach(
       call.host,
       {.ref = fields.text("ref"),
        .transport = worker::transport_named(fields.text("transport")),
-       .socket = os::resolved(path.parent_path()) / path.filename(),
+       .socket = path,
        .unsafe_cache = fields.flag("unsafe_cache"),
        .throwaway = fields.flag("throwaway"),
-       .lease_holder = fields.flag("leased") ? std::optional{call.caller} : std::nullopt});
-  return serving_json(host::status_of(call.host, attachment));
+       .lease_holder = fields.flag("leased") ? std::optional{call.caller} : std::nullopt,
+       .ownership = os::parse_ownership(fields.maybe_text("owner"), fields.maybe_text("mode"))});
+  Json json = serving_json(host::status_of(call.host, attachment));
+  json["drives"] = drives_json(attachment, for_vmm);
+  return json;
 }
 
 Json post_detach(const Call& call) {

@@ -1,6 +1,7 @@
 #include "catalog/catalog.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <map>
 
@@ -71,6 +72,13 @@ CREATE INDEX attachments_by_name ON attachments (name);
 CREATE INDEX attachments_by_snapshot ON attachments (snapshot);
 )";
 
+// Entry n takes a catalog from version n to the next.
+constexpr std::array<const char*, Catalog::kVersion> kUpgrades{kSchema, R"(
+ALTER TABLE attachments ADD COLUMN uid INTEGER;
+ALTER TABLE attachments ADD COLUMN gid INTEGER;
+ALTER TABLE attachments ADD COLUMN mode INTEGER;
+)"};
+
 Disk read_disk(const Rows& row) {
   return {row.text(0),           row.maybe<SnapshotId>(1), row.get<std::uint64_t>(2),
           row.maybe<LayerId>(3), row.maybe<LayerId>(4),    row.get<std::int64_t>(5)};
@@ -96,7 +104,8 @@ Attachment read_attachment(const Rows& row) {
           lease,
           row.text(9),
           row.get<bool>(10),
-          mount};
+          mount,
+          {row.maybe<uid_t>(14), row.maybe<gid_t>(15), row.maybe<mode_t>(16)}};
 }
 
 template <typename Read>
@@ -129,9 +138,11 @@ Catalog::Catalog(const os::Path& path, OnFreed on_freed)
   database_.run_script(
       "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
       "PRAGMA wal_autocheckpoint = 128; PRAGMA journal_size_limit = 1048576");
-  if (version == 0) {
+  if (version < kVersion) {
+    std::string script;
+    for (int from = version; from < kVersion; ++from) script += kUpgrades.at(from);
     database_.run_script(
-        fmt::format("BEGIN; {} PRAGMA user_version = {}; COMMIT", kSchema, kVersion));
+        fmt::format("BEGIN; {} PRAGMA user_version = {}; COMMIT", script, kVersion));
   }
 }
 
@@ -358,13 +369,14 @@ AttachmentId Transaction::add_attachment(const Attachment& attachment) {
   const auto& lease = attachment.lease;
   const Mount mount = attachment.mount.value_or(Mount{});
   return all(database_.query(
-                 "INSERT INTO attachments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
-                 "RETURNING *",
+                 "INSERT INTO attachments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+                 "?, ?, ?) RETURNING *",
                  attachment.name, attachment.snapshot, attachment.transport, attachment.path,
                  attachment.unsafe_cache, attachment.throwaway,
                  lease ? std::optional{lease->pid} : std::nullopt,
                  lease ? std::optional{lease->start_time} : std::nullopt, attachment.boot_id,
-                 attachment.made_path, mount.ref, mount.directory, mount.made_directory),
+                 attachment.made_path, mount.ref, mount.directory, mount.made_directory,
+                 attachment.ownership.user, attachment.ownership.group, attachment.ownership.mode),
              read_attachment)
       .at(0)
       .id;

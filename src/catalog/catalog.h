@@ -14,7 +14,7 @@ class Transaction;
 // Names, lineage and attachments. Threads: any; transactions take turns.
 class Catalog {
  public:
-  static constexpr int kVersion = 1;
+  static constexpr int kVersion = 2;
   // Told, after a commit, of layers that nothing refers to any more.
   using OnFreed = std::function<void(const std::vector<LayerId>&)>;
 

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "os/ownership.h"
+
 namespace lamella::catalog {
 
 // Random, so that a layer's files can be made before its record.
@@ -75,6 +77,8 @@ struct Attachment {
   // For the file transport: there was no file at `path`, so it goes when the attachment does.
   bool made_path = false;
   std::optional<Mount> mount;
+  // Of the socket or file.
+  os::Ownership ownership;
 };
 
 }  // namespace lamella::catalog

@@ -41,6 +41,10 @@ void add_attach(CommandLine& line) {
   const auto& cache = command.option("--cache", "safe|unsafe",
                                      "unsafe: no write-through for a guest that cannot flush");
   const auto& engine = command.option("--engine", "mmap", "How bytes reach the layers");
+  const auto& owner = command.option("--owner", "USER[:GROUP]", "Who owns the socket or file");
+  const auto& mode = command.option("--mode", "MODE", "Its permissions, in octal (default: 600)");
+  const auto& relative_to = command.option(
+      "--relative-to", "DIR", "The VMM's jail or working directory, for the drives in --json");
   command.on_run([&](Session& session) {
     if (int{vhost_user.has_value()} + int{nbd.has_value()} + int{file.has_value()} != 1) {
       fail(ErrorCode::invalid,
@@ -54,12 +58,16 @@ void add_attach(CommandLine& line) {
     }
     const std::string& socket = file ? *file : nbd ? *nbd : *vhost_user;
     check_path(socket, !file);
-    const Json attachment = session.api.post("/v1/attach", {{"ref", ref},
-                                                            {"transport", file  ? "file"
-                                                                          : nbd ? "nbd"
-                                                                                : "vhost-user"},
-                                                            {"path", socket_path(socket)},
-                                                            {"unsafe_cache", cache == "unsafe"}});
+    Json request{{"ref", ref},
+                 {"transport", file  ? "file"
+                               : nbd ? "nbd"
+                                     : "vhost-user"},
+                 {"path", socket_path(socket)},
+                 {"unsafe_cache", cache == "unsafe"}};
+    if (owner) request["owner"] = *owner;
+    if (mode) request["mode"] = *mode;
+    if (relative_to) request["relative_to"] = os::resolved(*relative_to);
+    const Json attachment = session.api.post("/v1/attach", request);
     return session.report(attachment, "attached " + describe(attachment));
   });
 }

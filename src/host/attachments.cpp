@@ -91,7 +91,9 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
                         .unsafe_cache = request.unsafe_cache,
                         .lease = lease_for(request.lease_holder),
                         .boot_id = os::boot_id(),
-                        .mount = request.mount};
+                        .mount = request.mount,
+                        .ownership = request.ownership};
+  os::check_ownership(request.ownership);
   std::optional<catalog::Disk> disk;
   {
     auto transaction = host.catalog.begin();
@@ -113,6 +115,7 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
   OnExit remove_socket{[&] {
     if (listener) ::unlink(request.socket.c_str());
   }};
+  if (listener) os::give_socket(request.socket, request.ownership);
   std::optional<LayerFiles::NewLayer> layer;
   if (disk && !disk->live_layer) disk->live_layer = layer.emplace(host.layers).id();
   {

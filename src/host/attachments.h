@@ -19,6 +19,7 @@ struct AttachRequest {
   std::optional<pid_t> lease_holder;
   // Only recorded: mount() does the mounting.
   std::optional<catalog::Mount> mount;
+  os::Ownership ownership;
 };
 
 // Returns once it is served.

@@ -53,7 +53,7 @@ os::Fd mount_directly(const Root& root, const os::Path& path, os::Fd device) {
   return device;
 }
 
-os::Fd mount_through_helper(const Root& root, const os::Path& path) {
+os::Fd mount_through_helper(const Root& root, const os::Path& path, mode_t mode) {
   if (!os::find_program("fusermount3")) {
     fail(ErrorCode::unsupported, "without root, FUSE needs fusermount3; install the package fuse3");
   }
@@ -63,8 +63,9 @@ os::Fd mount_through_helper(const Root& root, const os::Path& path) {
   }
   const os::Fd ours{ends[0]};
   const os::Fd theirs{ends[1]};
-  const auto options =
-      fmt::format("fsname={},subtype=lamella,noatime,{}", source_for(root), common_options());
+  // The helper refuses allow_other unless /etc/fuse.conf permits it, and says so.
+  const auto options = fmt::format("fsname={},subtype=lamella,noatime,{}{}", source_for(root),
+                                   (mode & 0066U) != 0 ? "allow_other," : "", common_options());
   const auto result = os::run_helper({.arguments = {"fusermount3", "-o", options, "--", path},
                                       .descriptors = {theirs.get()},
                                       .environment = std::vector<std::string>{"_FUSE_COMMFD=3"}});
@@ -111,8 +112,9 @@ os::Fd mount_file(const Root& root, const catalog::Attachment& attachment) {
     fail(ErrorCode::unsupported, "cannot open /dev/fuse ({}); see 'lamella doctor'", cause);
   }
   if (missing) os::open_file(path, O_WRONLY | O_CREAT | O_EXCL);
-  device = ::geteuid() == 0 ? mount_directly(root, path, std::move(device))
-                            : mount_through_helper(root, path);
+  device = ::geteuid() == 0
+               ? mount_directly(root, path, std::move(device))
+               : mount_through_helper(root, path, attachment.ownership.mode.value_or(0));
   if (::fcntl(device.get(), F_SETFL, O_NONBLOCK) != 0) fail_errno("cannot set up /dev/fuse");
   return device;
 }

@@ -147,7 +147,9 @@ std::optional<os::Process> Workers::find_unadopted(const Attachment& attachment)
 void Workers::listen(Entry& entry) {
   const Attachment& attachment = entry.state.attachment;
   if (!is_file(attachment)) {
-    entry.listener = os::listen_at(attachment.path);
+    os::Fd listener = os::listen_at(attachment.path);
+    os::give_socket(attachment.path, attachment.ownership);
+    entry.listener = std::move(listener);
     entry.socket_inode = inode_at(attachment.path);
     return;
   }
@@ -201,7 +203,10 @@ os::Process Workers::start(Entry& entry) {
                .value = disk.size_bytes,
                .transport = worker::transport_named(attachment.transport),
                .unsafe_cache = attachment.unsafe_cache,
-               .name = decltype(worker::Request::name){attachment.name}},
+               .name = decltype(worker::Request::name){attachment.name},
+               .uid = attachment.ownership.user.value_or(worker::Request::kUnset),
+               .gid = attachment.ownership.group.value_or(worker::Request::kUnset),
+               .mode = attachment.ownership.mode.value_or(worker::Request::kUnset)},
               {entry.listener.get(), entry.state_file.get()});
   undo.dismiss();
   return process;

@@ -5,6 +5,7 @@
 
 #include "block/device.h"
 #include "os/event_loop.h"
+#include "os/ownership.h"
 
 namespace lamella::transport {
 
@@ -20,6 +21,8 @@ struct Endpoint {
   std::string name;
   // Skip the write-through that a guest without flush is otherwise owed.
   bool unsafe_cache = false;
+  // What a FUSE file starts with.
+  os::Ownership ownership;
 };
 
 // Serves one device on one socket, on the loop's thread. Nothing that a client sends may throw out

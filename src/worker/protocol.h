@@ -60,6 +60,8 @@ struct Text {
 };
 
 struct Request {
+  static constexpr std::uint32_t kUnset = UINT32_MAX;
+
   std::uint32_t version = kProtocolVersion;
   Command command = Command::status;
   std::uint64_t value = 0;
@@ -67,6 +69,11 @@ struct Request {
   bool unsafe_cache = false;
   bool force = false;
   Text<269> name;
+  // For serve: who owns a FUSE file, and its mode.
+  std::uint32_t uid = kUnset;
+  std::uint32_t gid = kUnset;
+  std::uint32_t mode = kUnset;
+  std::uint32_t padding = 0;
 };
 
 struct Reply {

@@ -30,6 +30,13 @@ std::unique_ptr<transport::Server> make_server(Transport kind,
                                 : transport::make_vhost_user_server(endpoint);
 }
 
+os::Ownership ownership_in(const Request& request) {
+  const auto if_set = [](std::uint32_t value) {
+    return value == Request::kUnset ? std::nullopt : std::optional{value};
+  };
+  return {if_set(request.uid), if_set(request.gid), if_set(request.mode)};
+}
+
 void expect(bool holds) {
   if (!holds) fail(ErrorCode::invalid, "the worker got a command out of turn; this is a bug");
 }
@@ -199,8 +206,13 @@ void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd>
                 block::Stack{std::make_shared<const block::FrozenLayers>(
                                  std::exchange(peer.staged_frozen, {})),
                              std::exchange(peer.staged_open, {})});
-  const transport::Endpoint endpoint{
-      loop_, *disk_, listener_.get(), state_file_.get(), name_, request.unsafe_cache};
+  const transport::Endpoint endpoint{loop_,
+                                     *disk_,
+                                     listener_.get(),
+                                     state_file_.get(),
+                                     name_,
+                                     request.unsafe_cache,
+                                     ownership_in(request)};
   server_ = make_server(request.transport, endpoint);
   control_watch_.set_events(EPOLLIN);
 }

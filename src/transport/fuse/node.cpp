@@ -10,12 +10,14 @@
 
 namespace lamella::transport::fuse {
 
-Node::Node(Channel channel, const block::Device& device, State& state)
+Node::Node(Channel channel, const block::Device& device, State& state,
+           const os::Ownership& ownership)
     : channel_(channel), device_(device), state_(state) {
   if (state.attributes.mode != 0) return;
-  state.attributes = {.mode = S_IFREG | (device.read_only() ? 0400U : 0600U),
-                      .uid = ::geteuid(),
-                      .gid = ::getegid(),
+  const mode_t mode = ownership.mode.value_or(device.read_only() ? 0400U : 0600U);
+  state.attributes = {.mode = S_IFREG | (mode & 0666U),
+                      .uid = ownership.user.value_or(::geteuid()),
+                      .gid = ownership.group.value_or(::getegid()),
                       .time = static_cast<std::uint64_t>(std::time(nullptr))};
 }
 
@@ -106,9 +108,10 @@ void Node::open(Slot& slot) {
   }
   count_handle(slot, +1);
   // With no cache above us, a write that has returned is in the next snapshot, and a rollback
-  // leaves nothing stale.
-  channel_.answer_with(slot, fuse_open_out{.open_flags = FOPEN_DIRECT_IO | FOPEN_NOFLUSH |
-                                                         FOPEN_PARALLEL_DIRECT_WRITES});
+  // leaves nothing stale. What is read-only never changes, and those who map it share its pages.
+  const std::uint32_t caching =
+      device_.read_only() ? FOPEN_KEEP_CACHE : FOPEN_DIRECT_IO | FOPEN_PARALLEL_DIRECT_WRITES;
+  channel_.answer_with(slot, fuse_open_out{.open_flags = caching | FOPEN_NOFLUSH});
 }
 
 void Node::count_handle(const Slot& slot, int change) {

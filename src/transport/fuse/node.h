@@ -1,5 +1,6 @@
 #pragma once
 #include "block/device.h"
+#include "os/ownership.h"
 #include "transport/fuse/channel.h"
 
 namespace lamella::transport::fuse {
@@ -7,7 +8,7 @@ namespace lamella::transport::fuse {
 // The file itself: answers every request that does no I/O, at once.
 class Node {
  public:
-  Node(Channel channel, const block::Device& device, State& state);
+  Node(Channel channel, const block::Device& device, State& state, const os::Ownership& ownership);
 
   void answer(Slot& slot);
   std::size_t open_handles() const { return state_.handles.open; }

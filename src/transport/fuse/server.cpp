@@ -22,7 +22,7 @@ class FuseServer final : public Server, os::Poller {
       : loop_(endpoint.loop),
         channel_(endpoint.listener),
         state_(endpoint.state_file, Leftovers::keep),
-        node_(channel_, endpoint.device, *state_),
+        node_(channel_, endpoint.device, *state_, endpoint.ownership),
         watch_(loop_.watch(endpoint.listener, EPOLLIN, [this](std::uint32_t events) {
           if ((events & EPOLLERR) != 0) note_unmounted();
         })) {

@@ -104,7 +104,7 @@ TEST_F(Lineage, AMergedLayerGoesWithWhatItStandsFor) {
 }
 
 TEST_F(Lineage, RefusesANewerFormat) {
-  Database{directory.path() / "catalog.db"}.run_script("PRAGMA user_version = 2");
+  Database{directory.path() / "catalog.db"}.run_script("PRAGMA user_version = 99");
   EXPECT_THROW((Catalog{directory.path() / "catalog.db", {}}), Error);
 }
 
