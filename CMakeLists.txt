@@ -3,6 +3,7 @@ project(lamella VERSION 0.1.0 LANGUAGES CXX)
 
 option(LAMELLA_TESTS "Build the tests and benchmarks" ON)
 option(LAMELLA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(LAMELLA_FAST_BUILD "Build everything sooner, and one changed file later" OFF)
 
 include(cmake/Compiler.cmake)
 include(cmake/Targets.cmake)
@@ -22,4 +23,8 @@ if(LAMELLA_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(bench)
+endif()
+
+if(LAMELLA_FAST_BUILD)
+  include(cmake/FastBuild.cmake)
 endif()

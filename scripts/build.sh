@@ -2,11 +2,11 @@
 # build.sh product      the programs that users run, in build/
 # build.sh everything   the tests and benchmarks too
 # build.sh sanitized    everything with ASan and UBSan, in build/sanitize/
-# build.sh configure    no more than build/compile_commands.json, for everything
+# build.sh configure    no more than build/lint/compile_commands.json, with every file by itself
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-configure() { cmake -S . -G Ninja --log-level=WARNING -B "$@"; }
+configure() { cmake -S . -G Ninja --log-level=WARNING -DLAMELLA_FAST_BUILD=ON -B "$@"; }
 
 case ${1:-} in
   product)
@@ -22,6 +22,6 @@ case ${1:-} in
     configure build/sanitize -DLAMELLA_SANITIZE=ON
     cmake --build build/sanitize --parallel "$JOBS"
     ;;
-  configure) configure build -DLAMELLA_TESTS=ON ;;
+  configure) configure build/lint -DLAMELLA_FAST_BUILD=OFF ;;
   *) fail "what to build is not known; give product, everything, sanitized or configure" ;;
 esac

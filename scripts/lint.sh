@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # lint.sh [PATH...] runs every check, on everything or on the files under the paths.
+# clang-tidy takes the whole of each target that has such a file.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -21,8 +22,8 @@ check shellcheck shellcheck --external-sources .ci/run < <(files_named '*.sh' "$
 check "ruff check" build/venv/bin/ruff check < <(files_named '*.py' "$@")
 check "ruff format" build/venv/bin/ruff format --check < <(files_named '*.py' "$@")
 check mypy build/venv/bin/mypy < <(files_named '*.py' "$@" | grep -v '^tests/')
-check clang-tidy --max-procs "$JOBS" --max-args 1 clang-tidy-22 --quiet -p build \
-  < <(files_named '*.cpp' "$@")
+check "missing includes" scripts/missing_includes.py < <(files_named '*.cpp' "$@")
+check clang-tidy env JOBS="$JOBS" scripts/cxx_units.py tidy < <(files_named '*.cpp' "$@")
 
 ((${#failed[@]} == 0)) ||
   fail "$(printf '%s, ' "${failed[@]}" | sed 's/, $//') failed; see above (make format mends layout)"

@@ -16,8 +16,20 @@ end_to_end_tests() {
 }
 
 scripts/build.sh everything
-scripts/build.sh sanitized
+
+# Tests often wait, and this build gets the time that they leave. As a job, it can be ended whole.
+set -m
+nice -n 19 scripts/build.sh sanitized </dev/null &>build/sanitize.log &
+builder=$!
+set +m
+trap 'kill -- "-$builder" 2>/dev/null || true' EXIT
+
 unit_tests build
-unit_tests build/sanitize
 end_to_end_tests build
+
+step "Sanitized build"
+wait "$builder" || { cat build/sanitize.log; fail "the sanitized build failed; see above"; }
+trap - EXIT
+cat build/sanitize.log
+unit_tests build/sanitize
 end_to_end_tests build/sanitize -m "not guest and not heavy"
