@@ -15,7 +15,7 @@ find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # A folder includes only the folders before it.
-foreach(folder os block transport worker catalog image vm host api cli)
+foreach(folder os block transport worker catalog store image vm host api cli)
   add_subdirectory(src/${folder})
 endforeach()
 

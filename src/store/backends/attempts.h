@@ -1,0 +1,63 @@
+#pragma once
+#include <chrono>
+#include <cstdint>
+#include <stdexcept>
+#include <stop_token>
+#include <string>
+
+#include "store/backend.h"
+
+namespace lamella::store::backends {
+
+// A failure that may pass. It ends one attempt and never leaves a back end. The message is a cause,
+// "; " and a next step, for the case that the attempt was the last.
+class Setback : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Spends one call's Patience on attempts and on the pauses between them.
+class Attempts {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // `action` completes "cannot ...". Pauses double from `first_pause`, and are jittered.
+  Attempts(const Patience& patience, std::string action, std::chrono::milliseconds first_pause);
+
+  // Calls `attempt` until it throws no Setback. Throws Unavailable, or ErrorCode::cancelled.
+  template <typename Attempt>
+  auto run(Attempt attempt) {
+    for (;;) {
+      check_stop();
+      try {
+        return attempt();
+      } catch (const Setback& setback) {
+        pause_after(setback);
+      }
+    }
+  }
+
+  // Starts the limit again if an attempt has moved more bytes than any before it. Otherwise a
+  // server that takes every upload and then fails would be tried for ever.
+  void note_progress(std::uint64_t bytes_moved);
+  // The next pause lasts at least this long.
+  void hold_off(std::chrono::milliseconds duration) { least_pause_ = duration; }
+  void check_stop() const;
+
+  Clock::time_point deadline() const { return deadline_; }
+  const std::stop_token& stop() const { return patience_.stop; }
+  const std::string& action() const { return action_; }
+
+ private:
+  void pause_after(const Setback& setback);
+
+  Patience patience_;
+  std::string action_;
+  Clock::time_point deadline_;
+  std::chrono::milliseconds pause_;
+  std::chrono::milliseconds least_pause_{0};
+  std::uint64_t most_moved_ = 0;
+  std::string last_cause_;
+};
+
+}  // namespace lamella::store::backends

@@ -1,0 +1,38 @@
+#include "store/backends/keys.h"
+
+#include <algorithm>
+
+#include "os/error.h"
+#include "os/printable.h"
+#include "store/backends/text.h"
+
+namespace lamella::store::backends {
+
+bool is_key(std::string_view text) {
+  constexpr std::size_t kLongestPart = 200;
+  return std::ranges::all_of(split(text, '/'), [](std::string_view part) {
+    return is_word(part, "._-@") && part.front() != '.' && part.size() <= kLongestPart;
+  });
+}
+
+void check_key(const std::string& key) {
+  if (is_key(key)) return;
+  fail(ErrorCode::invalid, "'{}' cannot name an object; use letters, digits and . _ - @",
+       printable(key));
+}
+
+void check_directory(const std::string& directory) {
+  if (directory.empty()) return;
+  if (!directory.ends_with('/')) {
+    fail(ErrorCode::invalid, "'{}' is no directory of keys; end it with /", printable(directory));
+  }
+  check_key(directory.substr(0, directory.size() - 1));
+}
+
+void fail_oversized(const std::string& place, std::uint64_t most_bytes) {
+  fail(ErrorCode::damaged,
+       "{} is damaged: it has over {} bytes; run 'lamella verify --store' to see what is harmed",
+       place, most_bytes);
+}
+
+}  // namespace lamella::store::backends

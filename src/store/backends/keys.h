@@ -1,0 +1,16 @@
+// The rules for keys that store/backend.h states.
+#pragma once
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace lamella::store::backends {
+
+bool is_key(std::string_view text);
+// These throw ErrorCode::invalid.
+void check_key(const std::string& key);
+void check_directory(const std::string& directory);
+
+[[noreturn]] void fail_oversized(const std::string& place, std::uint64_t most_bytes);
+
+}  // namespace lamella::store::backends

@@ -1,0 +1,32 @@
+// The shared credentials and config files of the AWS tools.
+#pragma once
+#include <map>
+#include <string>
+
+#include "store/connect.h"
+
+namespace lamella::store::backends {
+
+// Trimmed, and empty if it is not set.
+std::string value_of(const std::map<std::string, std::string>& values, const std::string& name);
+// With a leading ~/ replaced by HOME.
+std::string home_expanded(const std::string& path, const Environment& environment);
+
+struct Profile {
+  // Names are in lower case. A nested setting is named like "s3.endpoint_url".
+  using Settings = std::map<std::string, std::string>;
+
+  // The credentials file's value, or else the config file's.
+  std::string setting(const std::string& key) const;
+
+  std::string name;
+  Settings credentials;
+  Settings config;
+  // The section of the config file that the setting `services` names.
+  Settings services;
+};
+
+// The profile that AWS_PROFILE names, or else "default", which alone may be missing. Throws Error.
+Profile read_profile(const Environment& environment);
+
+}  // namespace lamella::store::backends

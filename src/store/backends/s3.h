@@ -1,0 +1,13 @@
+#pragma once
+#include <memory>
+#include <string_view>
+
+#include "store/connect.h"
+
+namespace lamella::store::backends {
+
+// The objects under s3://BUCKET[/PREFIX]. When all goes well a call is one request, and a listing
+// one for each page. Throws Error.
+std::unique_ptr<Backend> open_s3(std::string_view location, const Environment& environment);
+
+}  // namespace lamella::store::backends

@@ -1,0 +1,70 @@
+#pragma once
+#include <cstdint>
+#include <ctime>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "store/backends/credentials.h"
+#include "store/backends/http.h"
+#include "store/backends/s3_settings.h"
+#include "store/backends/signature.h"
+
+namespace lamella::store::backends {
+
+struct S3Request {
+  std::string method;
+  // The whole key. Empty for the bucket.
+  std::string object;
+  Fields query;
+  Fields headers;
+  std::string_view body;
+  // Of a successful response.
+  std::uint64_t most_bytes = 64 * 1024;
+};
+
+struct S3Response {
+  enum class Outcome : std::uint8_t { done, no_such_key, condition_failed, beyond_end };
+
+  Outcome outcome = Outcome::done;
+  HttpResponse http;
+  // An earlier attempt may have taken effect, though no answer said so.
+  bool repeated = false;
+};
+
+// Signs and sends a bucket's requests until they have an outcome. On the way it learns the bucket's
+// region and the server's time, and refreshes credentials. Threads: any number.
+class S3Client {
+ public:
+  S3Client(S3Settings settings, const Environment& environment);
+
+  // Throws Unavailable or another Error.
+  S3Response send(const S3Request& request, Attempts& attempts);
+
+  const S3Settings& settings() const { return settings_; }
+
+ private:
+  // What a server may correct.
+  struct Bearings {
+    std::string region;
+    std::time_t clock_offset = 0;
+  };
+  struct Refusal;
+
+  Bearings bearings();
+  HttpRequest prepare(const S3Request& request, const std::string& payload_hash,
+                      const Credentials& credentials, const Bearings& used) const;
+  // Whether something is mended, so that the request is worth sending again at once.
+  bool correct(const Refusal& refusal, const Credentials& credentials, const Bearings& used,
+               const Attempts& attempts);
+  [[noreturn]] void fail_with(const Refusal& refusal, const Credentials& credentials,
+                              Attempts& attempts);
+
+  const S3Settings settings_;
+  CredentialSource credentials_;
+  HttpPool http_;
+  std::mutex mutex_;
+  Bearings bearings_;
+};
+
+}  // namespace lamella::store::backends

@@ -1,0 +1,26 @@
+// Small text forms that S3 and its settings use. All are ASCII, whatever the locale.
+#pragma once
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lamella::store::backends {
+
+// Not empty, and only letters, digits and characters of `others`.
+bool is_word(std::string_view text, std::string_view others);
+std::string_view trimmed(std::string_view text);
+std::string lowered(std::string_view text);
+// Empty parts are kept, so there is always at least one.
+std::vector<std::string_view> split(std::string_view text, char separator);
+std::optional<std::uint64_t> parse_count(std::string_view digits);
+// Seconds since 1970 of an ISO 8601 time, such as 2013-05-24T00:00:00.000Z.
+std::optional<std::int64_t> parse_time(const std::string& text);
+
+// Percent-encodes all but letters, digits, - . _ ~ and the characters of `kept`.
+std::string url_encoded(std::string_view text, std::string_view kept = "");
+// Also reads + as a space.
+std::string url_decoded(std::string_view text);
+
+}  // namespace lamella::store::backends
