@@ -11,6 +11,7 @@ all:
 
 test:
 	@scripts/install-packages.sh build run demo test
+	@scripts/install-minio.sh
 	@scripts/test.sh
 
 lint:
@@ -28,6 +29,7 @@ demo:
 
 bench:
 	@scripts/install-packages.sh build run demo test bench
+	@scripts/install-minio.sh
 	@scripts/build.sh everything
 	python3 bench/run.py --build build $(if $(filter-out 0,$(QUICK)),--quick)
 

@@ -46,7 +46,8 @@ struct Listed {
   std::int64_t modified = 0;
 };
 
-// What must hold for a put to happen.
+// What must hold for a put to happen. Some S3 servers, MinIO among them, take `unchanged` to hold
+// for an object that has been removed.
 struct Condition {
   enum class Kind : std::uint8_t { always, absent, unchanged };
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from driver import Lamella
+from stores import Bucket, Proxy, minio_server
 
 
 @pytest.fixture
@@ -22,3 +23,21 @@ def lamella(work):
     driver = Lamella(work)
     yield driver
     driver.close()
+
+
+@pytest.fixture(scope="session")
+def minio():
+    """The host and port of an S3 server, which tests share."""
+    with tempfile.TemporaryDirectory(prefix="lam-") as place, minio_server(Path(place)) as host:
+        yield host
+
+
+@pytest.fixture
+def bucket(minio, work):
+    return Bucket(minio, work)
+
+
+@pytest.fixture
+def proxy(bucket):
+    with Proxy(bucket).serving() as server:
+        yield server
