@@ -8,6 +8,8 @@ import pytest
 from driver import Lamella
 from stores import Bucket, Proxy, minio_server
 
+pytest_plugins = ["nested", "vmms"]
+
 
 @pytest.fixture
 def work():

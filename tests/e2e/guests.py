@@ -9,7 +9,8 @@ from pathlib import Path
 
 from driver import BUILD, REPO, tool
 
-PATIENCE = 240
+# Under nested emulation (nested.py) everything is several times slower again.
+PATIENCE = 900 if "LAMELLA_NESTED_ROOT" in os.environ else 240
 
 
 def debian_tree():

@@ -2,6 +2,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include "unit/vhost_user/replay.h"
 #include "unit/vhost_user/rig.h"
 
 namespace lamella::test {
@@ -9,65 +10,13 @@ namespace {
 
 using vhost::Id;
 
-constexpr VhostOptions kTwoQueues{.queues = 2, .queue_size = 128};
+constexpr VhostOptions kTwoQueues{.queues = 2, .queue_size = 256};
 
-void start_as_firecracker(VhostClient& client, bool writeback) {
-  const VhostConnection& vmm = client.connection();
-  vmm.tell(Id::set_owner);
-  const std::uint64_t features =
-      vmm.get(Id::get_features) & (vhost::kVersion1 | vhost::kEventIndex |
-                                   vhost::kProtocolFeatures | (writeback ? vhost::kFlush : 0));
-  vmm.set(Id::set_protocol_features, vmm.get(Id::get_protocol_features) & vhost::kConfig);
-  EXPECT_EQ(+vmm.get_config(60, 1).capacity, kDiskBytes / 512);
-
-  client.set_features(features);
-  // One file for all regions, each at its own offset.
-  const VhostMemory& memory = client.memory();
-  const std::size_t half = memory.size() / 2;
-  vmm.set_memory_table(std::array{memory.region(0, half), memory.region(half, half)},
-                       memory.file());
-  client.start_queue(0, client.queue().available_index());
-}
-
-void start_cloud_hypervisor_rings(VhostClient& client, std::uint64_t features) {
-  const VhostConnection& vmm = client.connection();
-  client.set_features(features);
-  client.share_memory();
-  for (const unsigned index : {0, 1}) vmm.set_ring(Id::set_vring_num, index, 128);
-  client.share_inflight();
-  for (const unsigned index : {0, 1}) {
-    const VhostQueue& queue = client.queue(index);
-    vmm.set_ring_addresses(queue);
-    vmm.set_ring(Id::set_vring_base, index, queue.available_index());
-    vmm.set_ring_fd(Id::set_vring_call, index, queue.call_fd());
-    vmm.set_ring_fd(Id::set_vring_kick, index, queue.kick_fd());
-  }
-  for (const unsigned index : {0, 1}) vmm.set_ring(Id::set_vring_enable, index, 1);
-}
-
-constexpr std::uint64_t kCloudHypervisorProtocol = kAllProtocolFeatures & ~vhost::kBackendChannel;
-
-void start_as_cloud_hypervisor(VhostClient& client) {
-  VhostConnection& vmm = client.connection();
-  vmm.tell(Id::set_owner);
-  const std::uint64_t features = vmm.get(Id::get_features) & vhost::kLinuxFeatures;
-  EXPECT_EQ(vmm.get(Id::get_protocol_features) & kCloudHypervisorProtocol,
-            kCloudHypervisorProtocol);
-  vmm.set(Id::set_protocol_features, kCloudHypervisorProtocol);
-  vmm.wants_acks = true;
-  EXPECT_GE(vmm.get(Id::get_queue_num), 2U);
-  EXPECT_EQ(+vmm.get_config(60, 1).capacity, kDiskBytes / 512);
-  start_cloud_hypervisor_rings(client, features);
-}
+void start_as_cloud_hypervisor(VhostClient& client) { replay("cloud_hypervisor.txt", client); }
 
 void reconnect_as_cloud_hypervisor(VhostClient& client) {
   client.reconnect();
-  VhostConnection& vmm = client.connection();
-  vmm.tell(Id::set_owner);
-  vmm.get(Id::get_features);
-  vmm.set(Id::set_protocol_features, kCloudHypervisorProtocol);
-  vmm.wants_acks = true;
-  start_cloud_hypervisor_rings(client, client.features());
+  replay("cloud_hypervisor_reconnects.txt", client);
 }
 
 void connect_as_qemu(VhostClient& client, int backend_socket) {
@@ -113,7 +62,7 @@ void start_as_qemu(VhostClient& client, std::uint64_t features, unsigned configu
 TEST(VhostFrontEnds, Firecracker) {
   Rig rig;
   VhostClient client{rig.socket()};
-  start_as_firecracker(client, true);
+  replay("firecracker.txt", client);
   expect_round_trip(rig, client);
   EXPECT_EQ(rig.durable_writes(), 0U);
 
@@ -128,7 +77,7 @@ TEST(VhostFrontEnds, Firecracker) {
 TEST(VhostFrontEnds, FirecrackerWithItsDefaultCacheType) {
   Rig rig;
   VhostClient client{rig.socket()};
-  start_as_firecracker(client, false);
+  replay("firecracker.txt", client, vhost::kFlush);
   expect_round_trip(rig, client);
   EXPECT_EQ(rig.durable_writes(), 1U);
 }
@@ -233,7 +182,7 @@ class VhostRecovery : public testing::Test {
   std::byte& in_flight_flag(std::size_t slot) { return region_.data()[16 + 16 * (3 * slot)]; }
 
   Rig rig_;
-  VhostClient client_{rig_.socket(), {2, 128, kMemoryBytes}};
+  VhostClient client_{rig_.socket(), {2, 256, kMemoryBytes}};
   os::Mapping region_;
 };
 
