@@ -1,8 +1,12 @@
 find_package(Boost 1.74 REQUIRED)
 
-lamella_library(api
-  SOURCES client.cpp daemon.cpp drives.cpp fields.cpp file_routes.cpp http.cpp mount_routes.cpp routes.cpp
-          server.cpp
-  PUBLIC lamella_host nlohmann_json::nlohmann_json
-  PRIVATE Boost::headers spdlog::spdlog)
-target_compile_definitions(lamella_api PUBLIC LAMELLA_VERSION="${PROJECT_VERSION}")
+lamella_library(client
+  SOURCES client.cpp error_text.cpp http.cpp
+  PUBLIC lamella_root nlohmann_json::nlohmann_json
+  PRIVATE Boost::headers)
+target_compile_definitions(lamella_client PUBLIC LAMELLA_VERSION="${PROJECT_VERSION}")
+
+# The store's libraries take milliseconds to load, so a command does not link them.
+add_executable(lamella-daemon
+  daemon.cpp drives.cpp fields.cpp file_routes.cpp main.cpp mount_routes.cpp routes.cpp server.cpp)
+target_link_libraries(lamella-daemon PRIVATE lamella_client lamella_host spdlog::spdlog)

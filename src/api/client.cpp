@@ -76,12 +76,11 @@ void Client::start_daemon() const {
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno("cannot start the daemon");
   const os::Fd report{ends[0]};
   os::Fd reporter{ends[1]};
-  const auto daemon =
-      os::Process::spawn({.arguments = {std::filesystem::read_symlink("/proc/self/exe"), "--root",
-                                        root_.path(), "daemon", "--on-demand"},
-                          .descriptors = {-1, log.get(), log.get(), reporter.get()},
-                          .directory = "/",
-                          .own_session = true});
+  const auto daemon = os::Process::spawn(
+      {.arguments = {os::companion_program("lamella-daemon"), root_.path(), "on-demand"},
+       .descriptors = {-1, log.get(), log.get(), reporter.get()},
+       .directory = "/",
+       .own_session = true});
   reporter = {};
 
   const Json outcome = Json::parse(os::read_all(report.get()), nullptr, false);

@@ -5,8 +5,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/error_text.h"
 #include "api/http.h"
 #include "api/routes.h"
+#include "os/error_code.h"
 #include "os/socket.h"
 
 namespace lamella::api {
@@ -18,11 +20,6 @@ constexpr auto kProgressInterval = 100ms;
 // For a peer to send or take the next bytes.
 constexpr timeval kPatience{.tv_sec = 60};
 constexpr int kDeepestJson = 16;
-
-ErrorCode code_of(const std::exception& error) {
-  const auto* known = dynamic_cast<const Error*>(&error);
-  return known != nullptr ? known->code() : ErrorCode::failed;
-}
 
 unsigned status_for(ErrorCode code) {
   switch (code) {
@@ -41,11 +38,6 @@ unsigned status_for(ErrorCode code) {
       break;
   }
   return 500;
-}
-
-// A message may quote a file name that is not UTF-8.
-std::string line_of(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
 Json parse_body(const std::string& text) {
@@ -125,10 +117,6 @@ class Exchange {
 };
 
 }  // namespace
-
-std::string error_text(const std::exception& error) {
-  return line_of({{"error", {{"code", name_of(code_of(error))}, {"message", error.what()}}}});
-}
 
 Server::Server(os::EventLoop& loop, host::Host& host) : loop_(loop), host_(host) {
   ::unlink(host.root.api_socket().c_str());  // We hold the root's lock, so it is a dead daemon's.

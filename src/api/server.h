@@ -31,7 +31,4 @@ class Server {
   std::list<Connection> connections_;
 };
 
-// {"error": {"code", "message"}}, on one line.
-std::string error_text(const std::exception& error);
-
 }  // namespace lamella::api

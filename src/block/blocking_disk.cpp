@@ -61,6 +61,7 @@ std::vector<Allocation> BlockingDisk::run(Operation operation, std::uint64_t at,
   disk_.submit(request);
   scheduler_.drain();
   if (const int cause = errno_of(request.status)) {
+    rethrow_fetch_failure(*disk_.stack().frozen);
     const bool changes = operation == Operation::write || operation == Operation::zero;
     throw system_failure(
         cause, fmt::format("cannot {} the disk at byte {}", changes ? "write" : "read", at));

@@ -3,6 +3,12 @@
 #include "os/error.h"
 
 namespace lamella::block {
+namespace {
+
+// A block may be evicted, or its layer replaced, between its fetch and its read, but not for ever.
+constexpr int kMostFetchesForRequest = 1000;
+
+}  // namespace
 
 Disk::Disk(os::Scheduler& scheduler, std::uint64_t size, Stack stack)
     : scheduler_(scheduler),
@@ -42,6 +48,9 @@ void Disk::submit(Request& request) noexcept {
   } else if (changes) {
     change(request, nullptr);
   } else if (operation == Operation::read) {
+    if (left_to_trace_ > 0) [[unlikely]] {
+      note_read(request);
+    }
     read(request);
   } else {
     request.allocations.clear();
@@ -50,19 +59,65 @@ void Disk::submit(Request& request) noexcept {
   }
 }
 
-void Disk::read(Request& request) {
+void Disk::begin_trace(BlockIndex most_blocks) {
+  trace_.clear();
+  left_to_trace_ = most_blocks;
+}
+
+std::vector<Extent> Disk::end_trace() {
+  left_to_trace_ = 0;
+  return std::exchange(trace_, {});
+}
+
+void Disk::note_read(const Request& request) {
+  const BlockIndex first = block_at(request.offset);
+  const BlockIndex end =
+      std::min(blocks_for(request.offset + request.length), first + left_to_trace_);
+  if (first == end) return;
+  trace_.push_back({first, end, BlockState::data});
+  left_to_trace_ -= end - first;
+}
+
+void Disk::read(Request& request, int fetches) {
   ColdReads cold;
   reader_.read(request.offset, request.length, request.buffers, cold);
   if (cold.empty()) {
     request.finish(IoStatus::ok);
     return;
   }
-  offload([cold = std::move(cold)] { return cold.run(); },
-          [&request](int cause) { request.finish(status_of(cause)); });
+  run_cold(
+      request, std::move(cold), fetches, [&request] { request.finish(IoStatus::ok); },
+      [this, &request, fetches] { read(request, fetches + 1); });
+}
+
+// A request that waits for the store holds no thread, so local I/O never queues behind it.
+void Disk::run_cold(Request& request, ColdReads cold, int fetches, std::function<void()> then,
+                    std::function<void()> again) {
+  const auto needs = std::make_shared<std::vector<Need>>();
+  offload(
+      [cold = std::move(cold), needs]() mutable {
+        const int cause = cold.run();
+        needs->assign(cold.needs().begin(), cold.needs().end());
+        return cause;
+      },
+      [this, &request, needs, fetches, then = std::move(then),
+       again = std::move(again)](int cause) {
+        if (cause == 0 && needs->empty()) {
+          then();
+        } else if (cause != 0 || supplier_ == nullptr || fetches == kMostFetchesForRequest) {
+          request.finish(status_of(cause != 0 ? cause : EIO));
+        } else {
+          ++jobs_;
+          supplier_->supply(*needs, [this, &request, again](int failure) {
+            --jobs_;
+            failure == 0 ? again() : request.finish(IoStatus::io_error);
+          });
+        }
+      });
 }
 
 // `edges` carries what an earlier attempt at this request has read.
-void Disk::change(Request& request, std::shared_ptr<Edges> edges) {
+void Disk::change(Request& request, std::shared_ptr<Edges> edges, int fetches) {
   if (held_ || punching_) {
     parked_.push_back(&request);
     return;
@@ -76,10 +131,10 @@ void Disk::change(Request& request, std::shared_ptr<Edges> edges) {
     ColdReads cold;
     writer_.read_edges(request, *edges, cold);
     if (!cold.empty()) {
-      offload([cold = std::move(cold)] { return cold.run(); },
-              [this, &request, edges](int cause) {
-                cause == 0 ? change(request, edges) : request.finish(status_of(cause));
-              });
+      run_cold(
+          request, std::move(cold), fetches,
+          [this, &request, edges, fetches] { change(request, edges, fetches); },
+          [this, &request, fetches] { change(request, nullptr, fetches + 1); });
       return;
     }
   }

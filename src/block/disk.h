@@ -49,10 +49,21 @@ class Disk final : public Device {
 
   // Swaps the frozen layers for others that read the same.
   void restack(FrozenLayers frozen);
+  // Without one, a read of an absent block fails.
+  void set_supplier(Supplier* supplier) { supplier_ = supplier; }
+
+  // Notes which blocks are read from now on, until there are that many.
+  void begin_trace(BlockIndex most_blocks);
+  // In the order of the reads.
+  std::vector<Extent> end_trace();
 
  private:
-  void read(Request& request);
-  void change(Request& request, std::shared_ptr<Edges> edges);
+  void note_read(const Request& request);
+  void read(Request& request, int fetches = 0);
+  void change(Request& request, std::shared_ptr<Edges> edges, int fetches = 0);
+  // Fails the request, or calls `then` once the reads are done, or `again` after a fetch.
+  void run_cold(Request& request, ColdReads cold, int fetches, std::function<void()> then,
+                std::function<void()> again);
   void free_space(Request& request, std::vector<Extent> extents, int cause);
   void finish_change(Request& request, int cause);
   void resume_parked();
@@ -75,6 +86,9 @@ class Disk final : public Device {
   bool punching_ = false;
   std::deque<Request*> parked_;
   std::size_t jobs_ = 0;
+  Supplier* supplier_ = nullptr;
+  std::vector<Extent> trace_;
+  BlockIndex left_to_trace_ = 0;
 };
 
 }  // namespace lamella::block

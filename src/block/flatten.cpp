@@ -15,6 +15,17 @@ constexpr std::size_t kFlattenedDepth = 7;
 constexpr BlockIndex kSliceBlocks = blocks_for(std::uint64_t{8} << 20);
 
 constexpr std::string_view kAction = "cannot merge layers";
+constexpr std::string_view kWritingMap = "cannot write a new layer";
+
+// `visit` may shorten the run.
+template <typename Visit>
+void for_each_run(const FrozenLayers& layers, Visit visit) {
+  const Stack stack{std::make_shared<const FrozenLayers>(layers)};
+  StackWalker walker{stack};
+  for (OwnedRun run; run.extent.end < kMostBlocks; visit(run)) {
+    check(walker.run_at(run.extent.end, kMostBlocks, run), kAction);
+  }
+}
 
 }  // namespace
 
@@ -32,36 +43,55 @@ std::optional<std::size_t> first_to_merge(std::span<const std::uint64_t> data_by
 }
 
 void merge_layers(const FrozenLayers& layers, const Layer& target, const Progress& progress) {
-  const Stack stack{std::make_shared<const FrozenLayers>(layers)};
-  StackWalker walker{stack};
-  TableWriter table{*target.map, MapHeader{}.generation + 1, kPageBytes,
-                    std::numeric_limits<std::uint64_t>::max()};
+  FrozenMapWriter map{target};
   BlockIndex written_back = 0;
-  for (BlockIndex at = 0; at < kMostBlocks;) {
-    OwnedRun run;
-    check(walker.run_at(at, kMostBlocks, run), kAction);
+  for_each_run(layers, [&](OwnedRun& run) {
+    Extent& extent = run.extent;
     if (run.owner != nullptr) {
-      run.extent.end = std::min(run.extent.end, at + kSliceBlocks);
-      check(target.data->copy_from(*run.owner->data, start_of(at), start_of(run.extent.count())),
-            kAction);
+      extent.end = std::min(extent.end, extent.first + kSliceBlocks);
+      const int cause = target.data->copy_from(*run.owner->data, start_of(extent.first),
+                                               start_of(extent.count()));
+      if (cause != 0) rethrow_fetch_failure(layers);
+      check(cause, kAction);
     }
-    check(table.add(run.extent), kAction);
-    at = run.extent.end;
+    map.add(extent);
+    if (map.data_blocks() - written_back < kSliceBlocks) return;
+    check(target.data->write_back(0, start_of(extent.end)), kAction);
+    written_back = map.data_blocks();
+    progress(start_of(written_back), 0);
+  });
+  map.seal();
+}
 
-    const BlockIndex copied = table.header().data_blocks;
-    if (copied - written_back < kSliceBlocks) continue;
-    check(target.data->write_back(0, start_of(at)), kAction);
-    written_back = copied;
-    progress(start_of(copied), 0);
-  }
+void merge_maps(const FrozenLayers& layers, const Layer& target) {
+  FrozenMapWriter map{target};
+  for_each_run(layers, [&](const OwnedRun& run) { map.add(run.extent); });
+  map.seal();
+}
 
-  // Nothing refers to the layer yet, so the order of these does not matter.
-  check(table.finish(), kAction);
-  MapHeader header = table.header();
+std::uint64_t merged_data_bytes(const FrozenLayers& layers) {
+  BlockIndex blocks = 0;
+  for_each_run(layers, [&](const OwnedRun& run) {
+    blocks += run.owner != nullptr ? run.extent.count() : 0;
+  });
+  return start_of(blocks);
+}
+
+FrozenMapWriter::FrozenMapWriter(const Layer& target)
+    : target_(target),
+      table_(*target.map, MapHeader{}.generation + 1, kPageBytes,
+             std::numeric_limits<std::uint64_t>::max()) {}
+
+void FrozenMapWriter::add(const Extent& extent) { check(table_.add(extent), kWritingMap); }
+
+// Nothing refers to the layer yet, so the order of these does not matter.
+void FrozenMapWriter::seal() {
+  check(table_.finish(), kWritingMap);
+  MapHeader header = table_.header();
   header.sealed = 1;
-  check(write_header(*target.map, header), kAction);
-  check(target.data->sync(), kAction);
-  check(target.map->sync(), kAction);
+  check(write_header(*target_.map, header), kWritingMap);
+  check(target_.data->sync(), kWritingMap);
+  check(target_.map->sync(), kWritingMap);
 }
 
 }  // namespace lamella::block

@@ -6,6 +6,8 @@
 
 namespace lamella::block {
 
+class PartialFile;
+
 // What live and frozen layers share.
 struct Layer {
   // Never reused within a disk. It shows in messages.
@@ -13,6 +15,8 @@ struct Layer {
   // Sparse, with block n at offset n × 4096.
   std::shared_ptr<os::File> data;
   std::shared_ptr<os::File> map;
+  // For a lazy layer, the same object as `data`.
+  const PartialFile* partial = nullptr;
 };
 
 }  // namespace lamella::block

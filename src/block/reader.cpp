@@ -1,5 +1,7 @@
 #include "block/reader.h"
 
+#include "block/partial_file.h"
+
 namespace lamella::block {
 
 void ColdReads::add(const Stack& stack, const Layer* owner, std::uint64_t at, std::uint64_t bytes,
@@ -8,18 +10,30 @@ void ColdReads::add(const Stack& stack, const Layer* owner, std::uint64_t at, st
   out.take(bytes, pieces_.emplace_back(Piece{owner, at, bytes}).buffers);
 }
 
-int ColdReads::run() const {
+int ColdReads::run() {
   for (const Piece& piece : pieces_) {
     const int cause = piece.owner != nullptr
-                          ? piece.owner->data->read(piece.at, piece.buffers, os::Wait::as_needed)
+                          ? read(*piece.owner, piece.at, piece.bytes, piece.buffers)
                           : run_unresolved(piece);
     if (cause != 0) return cause;
   }
   return 0;
 }
 
+int ColdReads::read(const Layer& owner, std::uint64_t at, std::uint64_t bytes,
+                    os::Buffers buffers) {
+  const int cause = owner.data->read(at, buffers, os::Wait::as_needed);
+  if (cause != kAbsent || owner.partial == nullptr) return cause;
+  // One need may span the gaps of a layer, since only its data is fetched.
+  if (needs_.empty() || needs_.back().layer != owner.id || needs_.back().first > block_at(at)) {
+    needs_.push_back({owner.id, block_at(at)});
+  }
+  needs_.back().end = blocks_for(at + bytes);
+  return 0;
+}
+
 // This also brings the maps into the page cache, where the owner table finds them next time.
-int ColdReads::run_unresolved(const Piece& piece) const {
+int ColdReads::run_unresolved(const Piece& piece) {
   const Stack frozen{stack_->frozen};
   StackWalker walker{frozen};
   BufferCursor out{piece.buffers};
@@ -31,8 +45,7 @@ int ColdReads::run_unresolved(const Piece& piece) const {
     const std::uint64_t bytes = std::min(end, start_of(run.extent.end)) - at;
     if (run.owner == nullptr) {
       out.fill_with_zeros(bytes);
-    } else if (const int cause =
-                   run.owner->data->read(at, out.take(bytes, list), os::Wait::as_needed)) {
+    } else if (const int cause = read(*run.owner, at, bytes, out.take(bytes, list))) {
       return cause;
     }
     at += bytes;

@@ -3,6 +3,7 @@
 
 #include "block/owner_table.h"
 #include "block/stack.h"
+#include "block/supplier.h"
 #include "block/window_cache.h"
 
 namespace lamella::block {
@@ -14,8 +15,9 @@ class ColdReads {
   // A null owner means whichever frozen layers hold those bytes.
   void add(const Stack& stack, const Layer* owner, std::uint64_t at, std::uint64_t bytes,
            BufferCursor& out);
-  // Blocks. Returns an errno or 0.
-  [[nodiscard]] int run() const;
+  // Blocks. Returns an errno or 0, and leaves what lazy layers lack in needs().
+  [[nodiscard]] int run();
+  std::span<const Need> needs() const { return needs_; }
 
  private:
   struct Piece {
@@ -25,11 +27,13 @@ class ColdReads {
     std::vector<iovec> buffers;
   };
 
-  int run_unresolved(const Piece& piece) const;
+  int run_unresolved(const Piece& piece);
+  int read(const Layer& owner, std::uint64_t at, std::uint64_t bytes, os::Buffers buffers);
 
   // As it was when the read began. It keeps the owners open.
   std::optional<Stack> stack_;
   std::vector<Piece> pieces_;
+  std::vector<Need> needs_;
 };
 
 // The read path. Threads: the home thread.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "block/partial_file.h"
+
 namespace lamella::block {
 
 StackWalker::StackWalker(const Stack& stack) : stack_(stack), answers_(stack.frozen->size()) {
@@ -22,6 +24,12 @@ int StackWalker::run_at(BlockIndex first, BlockIndex limit, OwnedRun& run) {
     if (answer.state == BlockState::data) run.owner = (*stack_.frozen)[i].get();
   }
   return 0;
+}
+
+void rethrow_fetch_failure(const FrozenLayers& layers) {
+  for (const auto& layer : layers) {
+    if (layer->partial != nullptr) layer->partial->rethrow_failure();
+  }
 }
 
 int survey(const Stack& stack, Request& request) {

@@ -51,6 +51,9 @@ class StackWalker {
   std::vector<Extent> answers_;
 };
 
+// After a failed read: throws why a lazy layer could not be fetched, if that was the cause.
+void rethrow_fetch_failure(const FrozenLayers& layers);
+
 // Fills in a survey request. Returns an errno or 0.
 [[nodiscard]] int survey(const Stack& stack, Request& request);
 

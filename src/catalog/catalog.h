@@ -2,6 +2,7 @@
 #include <array>
 #include <functional>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "catalog/database.h"
@@ -11,24 +12,34 @@ namespace lamella::catalog {
 
 class Transaction;
 
+// What a commit did that background work may want to know.
+struct Changes {
+  // Layers that nothing refers to any more.
+  std::vector<LayerId> freed;
+  // Layers that are newly frozen.
+  std::vector<LayerId> frozen;
+  bool filled_outbox = false;
+  bool removed_names = false;
+};
+
 // Names, lineage and attachments. Threads: any; transactions take turns.
 class Catalog {
  public:
-  static constexpr int kVersion = 2;
-  // Told, after a commit, of layers that nothing refers to any more.
-  using OnFreed = std::function<void(const std::vector<LayerId>&)>;
+  using OnCommit = std::function<void(const Changes&)>;
 
   // Creates it if need be. Throws Error.
-  Catalog(const os::Path& path, OnFreed on_freed);
+  Catalog(const os::Path& path, OnCommit on_commit);
 
   Transaction begin();
+  // Leaves no trace of deleted rows in the write-ahead log. Throws Error.
+  void scrub();
 
  private:
   friend class Transaction;
 
   std::mutex mutex_;
   Database database_;
-  OnFreed on_freed_;
+  OnCommit on_commit_;
 };
 
 // Changes count only after commit(), and are then durable. A snapshot or layer that loses its last
@@ -53,30 +64,95 @@ class Transaction {
 
   Snapshot snapshot(SnapshotId id);
   std::optional<Snapshot> find_snapshot(const std::string& name);
-  // With the layer that holds its change, unless nothing changed. It must gain a name, a disk or a
-  // child in this transaction.
+  std::vector<Snapshot> snapshots();
+  // With the layer that holds its change, unless nothing changed, and by default its parent's
+  // policy. It must gain a name, a disk or a child in this transaction.
   Snapshot add_snapshot(std::optional<SnapshotId> parent, std::uint64_t size_bytes,
-                        std::optional<FrozenLayer> layer);
+                        std::optional<FrozenLayer> layer,
+                        const std::optional<Policy>& policy = std::nullopt);
+  // The same for one whose layers are recorded already.
+  Snapshot add_snapshot(const Snapshot& snapshot);
+  // Takes out of the history the snapshots that are there only for their children's sake.
+  void drop_nameless_ancestors();
   // A container image's config, which holds for all that descends from the snapshot.
   void put_config(SnapshotId id, std::string_view json);
   std::optional<std::string> config_of(std::optional<SnapshotId> id);
+  // The snapshot must have a name by the commit.
+  void put_checkpoint(SnapshotId id, const Checkpoint& checkpoint);
+  std::optional<Checkpoint> checkpoint_of(SnapshotId id);
 
   std::vector<SnapshotName> snapshot_names();
+  std::optional<SnapshotName> find_name(const std::string& name);
   std::vector<std::string> names_of(SnapshotId id);
-  // Adds the name or moves it.
+  // Adds the name or moves it. With a store, a new DISK@NAME goes into the outbox unless its
+  // snapshot is local.
   void put_name(const SnapshotName& name);
   void remove_name(const std::string& name);
 
+  // Layers: catalog_layers.cpp.
+
+  std::vector<LayerId> layers();
+  std::vector<FrozenLayer> frozen_layers();
+  std::optional<FrozenLayer> find_layer(LayerId id);
+  // It must gain a snapshot or a layer above it in this transaction.
+  void add_layer(const FrozenLayer& layer);
   // The layers that a snapshot reads through, oldest first, with merged ones where they exist.
   std::vector<FrozenLayer> stack_of(std::optional<SnapshotId> id);
-  // The same for two, but merged layers stand only for what both share: a block that differs is
-  // then told from one that a merge has copied.
-  std::array<std::vector<FrozenLayer>, 2> stacks_to_compare(SnapshotId left, SnapshotId right);
+  // The same from `top` down to, and without, `floor`.
+  std::vector<FrozenLayer> stack_between(std::optional<LayerId> top, std::optional<LayerId> floor);
+  // The highest layer that both stand on.
+  std::optional<LayerId> common_layer(std::optional<LayerId> left, std::optional<LayerId> right);
   // Lets `merged` stand for a run of some stack's layers. False if those are gone.
-  bool add_merged_layer(const FrozenLayer& merged, LayerId lowest, LayerId highest);
-  // Those that no disk or attachment reads through.
+  bool add_merged_layer(const FrozenLayer& merged, LayerId lowest, LayerId highest,
+                        std::int64_t kept_until = 0);
+  void drop_merged_layer_for(LayerId original);
+  // Those that no disk or attachment reads through, unless they are kept beyond that time.
   void drop_unused_merged_layers();
-  std::vector<LayerId> layers();
+  std::vector<FrozenLayer> unused_merged_layers(std::int64_t kept_beyond);
+  // Runs of layers, oldest first, in which all but the last serve only the one above them.
+  std::vector<std::vector<FrozenLayer>> unseen_runs();
+  // Puts one layer in the place of such a run. False if it is no longer one.
+  bool replace_run(std::span<const FrozenLayer> run, const FrozenLayer& merged);
+  void note_use(std::span<const FrozenLayer> stack);
+
+  // The store: catalog_store.cpp.
+
+  std::optional<std::string> setting(const std::string& key);
+  void put_setting(const std::string& key, const std::optional<std::string>& value);
+
+  StoredStack stored_stack(const std::string& top);
+  // Records that the layer, with all beneath it, reads as that stack. False if the layer is gone.
+  bool put_stored(LayerId layer, std::span<const StoredLayer> stack);
+  // For a stored layer that cannot be relied on. What is lazy still needs it, and keeps it.
+  void forget_stored(const std::string& top);
+  // As for a new store. No layer may be lazy.
+  void forget_store();
+  std::optional<FrozenLayer> highest_stored_layer(std::optional<LayerId> top);
+  // Of that tenant, and with that content.
+  std::optional<FrozenLayer> find_layer_like(const StoredLayer& stored);
+  void set_lazy(LayerId layer, bool lazy);
+  std::vector<FrozenLayer> lazy_layers();
+  // The stored layers that lazy ones read from.
+  std::vector<StoredLayer> relied_on();
+  // Data in layers that are not in the store, and in whole ones that are.
+  std::uint64_t unpublished_bytes();
+  std::uint64_t published_whole_bytes();
+
+  // Takes the place of any parcel of that name. Returns its id.
+  std::int64_t put_parcel(const Parcel& parcel);
+  std::vector<Parcel> outbox(std::int64_t after, std::size_t most);
+  std::optional<Parcel> find_parcel(const std::string& name);
+  std::size_t parcel_count();
+  void remove_parcel(std::int64_t id);
+  // Does nothing unless the name still stands for that snapshot.
+  void set_published(const SnapshotName& name);
+
+  void put_boot(const Boot& boot);
+  std::optional<Boot> boot_of(LayerId layer);
+  // Those of stored layers that have no boot pack from them yet.
+  std::vector<Boot> unpublished_boots();
+
+  // Attachments: catalog_attachments.cpp.
 
   std::vector<Attachment> attachments();
   std::vector<Attachment> attachments_of(const std::string& name);
@@ -89,11 +165,14 @@ class Transaction {
   friend class Catalog;
   explicit Transaction(Catalog& catalog);
 
-  std::vector<FrozenLayer> stack_under(std::optional<LayerId> top, bool with_merged);
+  std::vector<LayerId> originals_between(std::optional<LayerId> top, std::optional<LayerId> floor);
+  bool is_unseen(LayerId id);
+  void cancel_parcel(const std::string& name);
   void release(std::optional<SnapshotId> id);
   void release(std::optional<LayerId> id);
-  void drop_merged_layer_for(LayerId original);
-  void collect();
+  void collect_snapshots();
+  void collect_layers();
+  void collect_stored_layers();
 
   Catalog& catalog_;
   std::unique_lock<std::mutex> lock_;
@@ -101,8 +180,12 @@ class Transaction {
   // They lost a reference, perhaps their last.
   std::vector<SnapshotId> released_snapshots_;
   std::vector<LayerId> released_layers_;
-  std::vector<LayerId> freed_;
+  std::vector<std::string> released_stored_layers_;
+  Changes changes_;
 };
+
+// The setting that is there once a store has been given.
+inline constexpr const char* kStoreSetting = "store";
 
 std::int64_t now_in_milliseconds();
 

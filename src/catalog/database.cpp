@@ -29,8 +29,9 @@ bool Rows::next() {
 }
 
 std::string Rows::text(int column) const {
-  const auto* bytes = reinterpret_cast<const char*>(sqlite3_column_text(statement_.get(), column));
-  return bytes != nullptr ? bytes : "";
+  const auto* bytes = static_cast<const char*>(sqlite3_column_blob(statement_.get(), column));
+  if (bytes == nullptr) return {};
+  return {bytes, static_cast<std::size_t>(sqlite3_column_bytes(statement_.get(), column))};
 }
 
 std::int64_t Rows::number(int column) const {
@@ -50,8 +51,15 @@ void Rows::bind_number(int index, std::optional<std::int64_t> value) {
 void Rows::bind(int index, std::string_view value) {
   sqlite3_stmt* statement = statement_.get();
   check_result(sqlite3_db_handle(statement),
-               sqlite3_bind_text64(statement, index, value.data(), value.size(), SQLITE_TRANSIENT,
-                                   SQLITE_UTF8));
+               sqlite3_bind_text64(statement, index, value.empty() ? "" : value.data(),
+                                   value.size(), SQLITE_TRANSIENT, SQLITE_UTF8));
+}
+
+void Rows::bind(int index, Blob value) {
+  sqlite3_stmt* statement = statement_.get();
+  check_result(sqlite3_db_handle(statement),
+               sqlite3_bind_blob64(statement, index, value.bytes.empty() ? "" : value.bytes.data(),
+                                   value.bytes.size(), SQLITE_TRANSIENT));
 }
 
 void Database::Close::operator()(sqlite3* database) const noexcept { sqlite3_close(database); }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <type_traits>
 #include <unordered_map>
+#include <vector>
 
 #include "os/files.h"
 
@@ -15,12 +16,18 @@ struct sqlite3_stmt;
 
 namespace lamella::catalog {
 
+// Bytes that are not text.
+struct Blob {
+  std::string_view bytes;
+};
+
 // The rows of one query. Only one of these may exist at a time for the same SQL.
 class Rows {
  public:
   explicit Rows(sqlite3_stmt* statement) : statement_(statement) {}
 
   bool next();
+  // Of text or a blob. Empty for null.
   std::string text(int column) const;
   template <typename Number>
   Number get(int column) const {
@@ -29,6 +36,17 @@ class Rows {
   template <typename Number>
   std::optional<Number> maybe(int column) const {
     return is_null(column) ? std::nullopt : std::optional{get<Number>(column)};
+  }
+
+  template <typename Read>
+  auto all(Read read) {
+    std::vector<decltype(read(*this))> found;
+    while (next()) found.push_back(read(*this));
+    return found;
+  }
+  template <typename Read>
+  auto first(Read read) {
+    return next() ? std::optional{read(*this)} : std::nullopt;
   }
 
  private:
@@ -41,6 +59,7 @@ class Rows {
   bool is_null(int column) const;
   void bind_number(int index, std::optional<std::int64_t> value);
   void bind(int index, std::string_view value);
+  void bind(int index, Blob value);
   template <typename Number>
     requires std::is_integral_v<Number> || std::is_enum_v<Number>
   void bind(int index, Number value) {
@@ -72,6 +91,12 @@ class Database {
   void run(const std::string& sql, const Values&... values) {
     for (Rows rows = query(sql, values...); rows.next();) {
     }
+  }
+  // The first column of the first row. None if there is no row, or it is null.
+  template <typename Number, typename... Values>
+  std::optional<Number> value(const std::string& sql, const Values&... values) {
+    Rows rows = query(sql, values...);
+    return rows.next() ? rows.maybe<Number>(0) : std::nullopt;
   }
 
   void roll_back() noexcept;

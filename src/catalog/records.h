@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "os/ownership.h"
 
@@ -16,8 +17,46 @@ enum class AttachmentId : std::int64_t {};
 struct FrozenLayer {
   LayerId id{};
   std::uint64_t data_bytes = 0;
-  // It stands for several others.
-  bool merged = false;
+  std::optional<LayerId> below;
+  // Set for a merged layer, a shortcut that reads as that layer and those down to `below` do.
+  std::optional<LayerId> stands_for;
+  std::string tenant;
+  // The top of a stack in the store that reads as this layer and all beneath it do, or empty.
+  std::string stored;
+  // Some of its data may be in the store alone.
+  bool lazy = false;
+  // When it was last made, pulled or attached.
+  std::int64_t used = 0;
+
+  bool merged() const { return stands_for.has_value(); }
+  // The layer that others name as being below them.
+  LayerId original() const { return stands_for.value_or(id); }
+};
+
+// A layer in the store. What lies beneath it there never changes.
+struct StoredLayer {
+  std::string id;
+  std::string tenant;
+  // SHA-256 of its index's root, in hex.
+  std::string root_hash;
+  // Equal for two layers only if they read the same, with all that is beneath them.
+  std::string content;
+  std::uint64_t data_bytes = 0;
+
+  bool operator==(const StoredLayer&) const = default;
+};
+
+// Oldest first.
+using StoredStack = std::vector<StoredLayer>;
+
+// What descendants inherit.
+struct Policy {
+  // Empty for none.
+  std::string tenant;
+  // Its snapshots are published only by a push.
+  bool local = false;
+
+  bool operator==(const Policy&) const = default;
 };
 
 struct Snapshot {
@@ -29,12 +68,41 @@ struct Snapshot {
   std::uint64_t size_bytes = 0;
   std::uint64_t changed_bytes = 0;
   std::int64_t created = 0;
+  Policy policy;
 };
 
 // An image if it has no '@'.
 struct SnapshotName {
   std::string name;
   SnapshotId snapshot{};
+  // The store had this name for this snapshot when we last looked.
+  bool published = false;
+};
+
+// What makes a snapshot resumable. It goes with the snapshot's last name.
+struct Checkpoint {
+  // A nameless snapshot that holds the guest's memory and the VMM's state.
+  SnapshotId memory{};
+  // JSON, which only the VMM's driver reads.
+  std::string description;
+};
+
+// A name that waits to be published. It keeps its snapshot alive.
+struct Parcel {
+  // Rises with each one.
+  std::int64_t id = 0;
+  std::string name;
+  SnapshotId snapshot{};
+  bool replace = false;
+};
+
+// The blocks that a boot from a layer has read.
+struct Boot {
+  LayerId layer{};
+  // As store::encode_extents gives them.
+  std::string extents;
+  // The stored layer that has its boot pack, or empty.
+  std::string published_with;
 };
 
 struct Disk {
@@ -46,6 +114,7 @@ struct Disk {
   // Set while a snapshot is under way. The disk then reads through both, this one on top.
   std::optional<LayerId> next_layer;
   std::int64_t created = 0;
+  Policy policy;
 };
 
 // A process of this boot, told from later ones with its pid by its start time.

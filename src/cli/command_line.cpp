@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "cli/output.h"
+#include "os/error_code.h"
 
 namespace lamella::cli {
 namespace {
@@ -167,9 +168,7 @@ int CommandLine::run(int argc, char** argv) try {
   return status;
 } catch (const std::exception& error) {
   print_error(error, json_);
-  const auto* known = dynamic_cast<const Error*>(&error);
-  const int usual =
-      known != nullptr && known->code() == ErrorCode::invalid ? kWrongUsage : kFailure;
+  const int usual = code_of(error) == ErrorCode::invalid ? kWrongUsage : kFailure;
   return chosen() != nullptr ? chosen()->failure_status_.value_or(usual) : usual;
 }
 

@@ -1,42 +1,18 @@
 // daemon and shutdown.
 #include <nlohmann/json.hpp>
 
-#include "api/daemon.h"
-#include "api/server.h"
 #include "cli/command_line.h"
 #include "os/process.h"
 
 namespace lamella::cli {
 namespace {
 
-// The command that started us shows any error, since our own output goes to the log.
-int serve_on_demand(const host::Root& root) {
-  os::Fd report{api::Client::kReportDescriptor};
-  const auto tell = [&report](const std::string& text) {
-    // If that command was interrupted, nobody listens, and that is fine.
-    [[maybe_unused]] const auto sent = ::write(report.get(), text.data(), text.size());
-    report = {};
-  };
-  try {
-    api::run_daemon(root, [&] { tell("true"); });
-  } catch (const std::exception& error) {
-    if (!report) throw;
-    tell(api::error_text(error));
-    return 1;
-  }
-  return 0;
-}
-
 void add_daemon(CommandLine& line) {
-  Command& command = line.add("daemon", "Run the daemon in the foreground");
-  const auto& on_demand = command.flag("--on-demand", "");
-  command.on_run([&](Session& session) {
-    if (on_demand) return serve_on_demand(session.root);
-    api::run_daemon(session.root, [&] {
-      if (session.json) session.report({{"pid", ::getpid()}}, "");
-      std::fflush(stdout);
-    });
-    return 0;
+  line.add("daemon", "Run the daemon in the foreground").on_run([](Session& session) -> int {
+    const os::Path program = os::companion_program("lamella-daemon");
+    ::execl(program.c_str(), program.c_str(), session.root.path().c_str(),
+            session.json ? "json" : "text", nullptr);
+    fail_errno("cannot run {}", program.native());
   });
 }
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "api/server.h"
+#include "api/error_text.h"
 #include "os/size_text.h"
 
 namespace lamella::cli {

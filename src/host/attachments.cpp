@@ -6,6 +6,7 @@
 
 #include "catalog/names.h"
 #include "host/file_mount.h"
+#include "host/merging.h"
 #include "host/mounts.h"
 #include "host/naming.h"
 #include "os/on_exit.h"
@@ -108,6 +109,8 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
     }
     require_free(transaction, attachment, disk.has_value());
   }
+  const auto beneath = disk ? disk->parent : attachment.snapshot;
+  make_shallow(host, beneath);
 
   // A file is made and mounted only once it is recorded, so that no crash can leave it behind.
   if (is_file(attachment)) attachment.made_path = check_file_path(host.root, request.socket);
@@ -122,6 +125,7 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
     auto transaction = host.catalog.begin();
     if (layer) transaction.put_disk(*disk);
     attachment.id = transaction.add_attachment(attachment);
+    transaction.note_use(transaction.stack_of(beneath));
     if (layer) layer->keep();
     transaction.commit();
   }

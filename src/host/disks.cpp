@@ -30,8 +30,9 @@ std::uint64_t checked_disk_size(std::uint64_t bytes) {
 
 Sized create_disks(Host& host, const std::vector<std::string>& names,
                    const std::optional<std::string>& from, std::optional<std::uint64_t> size,
-                   const Sizing& sizing) {
+                   const Sizing& sizing, const catalog::Policy& policy) {
   for (const auto& name : names) catalog::check_name(name);
+  if (!policy.tenant.empty()) catalog::check_name(policy.tenant);
   require_distinct(names);
   if (!from && !size) fail(ErrorCode::invalid, "a new disk needs --from REF or --size S; give one");
   if (size) {
@@ -40,7 +41,7 @@ Sized create_disks(Host& host, const std::vector<std::string>& names,
   }
 
   auto guard = host.locks.lock(from ? std::vector{*from} : std::vector<std::string>{});
-  catalog::Disk disk{.created = catalog::now_in_milliseconds()};
+  catalog::Disk disk{.created = catalog::now_in_milliseconds(), .policy = policy};
   std::optional<GrownLayer> grown;
   if (from) {
     // Before the cut too, so that a refusal changes nothing.
@@ -49,10 +50,13 @@ Sized create_disks(Host& host, const std::vector<std::string>& names,
       const Named source = resolve(transaction, *from);
       const auto source_size = source.disk ? source.disk->size_bytes : source.snapshot->size_bytes;
       require_no_shrinking(*from, source_size, size.value_or(source_size));
+      inherited_policy({.policy = source.disk ? source.disk->policy : source.snapshot->policy},
+                       *from, policy);
       for (const auto& name : names) transaction.require_unused(name);
     }
     const catalog::Snapshot picture = still_picture(host, *from);
     disk = fork_of(picture, {});
+    disk.policy = inherited_policy(picture, *from, policy);
     if (size && !sizing.capacity_only) {
       guard.reset();  // Growing may take long. If the picture is removed meanwhile, we fail.
       grown.emplace(host, picture, *size, *from, sizing.progress);
@@ -62,7 +66,7 @@ Sized create_disks(Host& host, const std::vector<std::string>& names,
 
   auto transaction = host.catalog.begin();
   for (const auto& name : names) transaction.require_unused(name);
-  if (grown) disk.parent = grown->record(transaction);
+  if (grown) disk.parent = grown->record(transaction, disk.policy);
   for (const auto& name : names) {
     disk.name = name;
     transaction.put_disk(disk);
@@ -93,7 +97,7 @@ Sized resize_disk(Host& host, const std::string& name, std::uint64_t size, const
 
   auto transaction = host.catalog.begin();
   catalog::Disk disk = resolve_disk(transaction, name);
-  if (grown) disk.parent = grown->record(transaction);
+  if (grown) disk.parent = grown->record(transaction, disk.policy);
   disk.size_bytes = size;
   transaction.put_disk(disk);
   // The catalog first: a guest must never write beyond the size that a crash would leave.

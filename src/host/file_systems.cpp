@@ -1,16 +1,11 @@
 #include "host/file_systems.h"
 
 #include "host/naming.h"
+#include "host/pictures.h"
 #include "image/growth/grow.h"
 
 namespace lamella::host {
 namespace {
-
-block::Stack frozen_stack(Host& host, std::optional<catalog::SnapshotId> snapshot) {
-  auto transaction = host.catalog.begin();
-  return {std::make_shared<block::FrozenLayers>(
-      host.layers.load_frozen(transaction.stack_of(snapshot)))};
-}
 
 std::optional<image::Superblock> superblock_in(block::Stack stack, std::uint64_t size_bytes) {
   block::BlockingDisk disk{size_bytes, std::move(stack)};
@@ -25,7 +20,7 @@ std::optional<image::Superblock> superblock_of(Host& host, const std::string& re
     const Named named = resolve(transaction, ref);
     return named.disk ? *named.disk : fork_of(*named.snapshot, ref);
   }();
-  block::Stack stack = frozen_stack(host, disk.parent);
+  block::Stack stack = open_stack(host, disk.parent);
   for (const auto& layer : {disk.live_layer, disk.next_layer}) {
     if (layer) stack.open.push_back(host.layers.load_open(*layer));
   }
@@ -41,7 +36,7 @@ Growth foresee_growth(const std::optional<image::Superblock>& superblock,
 GrownLayer::GrownLayer(Host& host, const catalog::Snapshot& base, std::uint64_t size_bytes,
                        const std::string& name, const Progress& progress)
     : base_(base.id), size_bytes_(size_bytes) {
-  block::Stack stack = frozen_stack(host, base.id);
+  block::Stack stack = open_stack(host, base.id);
   const auto before = superblock_in(stack, base.size_bytes);
   growth_ = foresee_growth(before, size_bytes);
   if (growth_ != Growth::grown) return;
@@ -68,9 +63,10 @@ GrownLayer::GrownLayer(Host& host, const catalog::Snapshot& base, std::uint64_t 
   progress(1, 1);
 }
 
-catalog::SnapshotId GrownLayer::record(catalog::Transaction& transaction) {
+catalog::SnapshotId GrownLayer::record(catalog::Transaction& transaction,
+                                       const catalog::Policy& policy) {
   if (!frozen_) return transaction.snapshot(base_).id;  // It throws if the base has gone.
-  const auto id = transaction.add_snapshot(base_, size_bytes_, frozen_).id;
+  const auto id = transaction.add_snapshot(base_, size_bytes_, frozen_, policy).id;
   layer_->keep();
   return id;
 }

@@ -31,7 +31,7 @@ class GrownLayer {
 
   Growth growth() const { return growth_; }
   // What the larger disk is to stand on: a new nameless snapshot, or the base if nothing grew.
-  catalog::SnapshotId record(catalog::Transaction& transaction);
+  catalog::SnapshotId record(catalog::Transaction& transaction, const catalog::Policy& policy);
 
  private:
   catalog::SnapshotId base_;

@@ -134,7 +134,7 @@ Copied copy_in(Host& host, const CopyIn& request, const Progress& progress) {
 
   auto transaction = host.catalog.begin();
   catalog::Disk disk = resolve_disk(transaction, request.disk);
-  disk.parent = transaction.add_snapshot(before.id, before.size_bytes, frozen).id;
+  disk.parent = transaction.add_snapshot(before.id, before.size_bytes, frozen, disk.policy).id;
   transaction.put_disk(disk);
   if (frozen) layer.keep();
   transaction.commit();

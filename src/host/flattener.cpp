@@ -3,10 +3,10 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <numeric>
+#include <limits>
 
-#include "block/flatten.h"
-#include "host/host.h"
+#include "host/merging.h"
+#include "host/naming.h"
 
 namespace lamella::host {
 namespace {
@@ -21,57 +21,21 @@ std::vector<catalog::FrozenLayer> stack_beneath(catalog::Transaction& transactio
   return transaction.stack_of(disk ? disk->parent : std::nullopt);
 }
 
-// Returns whether it made a merged layer. It takes no name's lock, so it holds up nothing.
-bool merge_top(Host& host, const Attachment& attachment, const std::stop_token& stop) {
-  const auto stack = [&] {
-    auto transaction = host.catalog.begin();
-    return stack_beneath(transaction, attachment);
-  }();
-  std::vector<std::uint64_t> sizes;
-  sizes.reserve(stack.size());
-  for (const auto& layer : stack) sizes.push_back(layer.data_bytes);
-  const auto first =
-      block::first_to_merge(sizes, std::ranges::any_of(stack, &catalog::FrozenLayer::merged));
-  if (!first) return false;
-
-  const auto top = std::span{stack}.subspan(*first);
-  const std::uint64_t most_bytes = std::reduce(&sizes[*first], sizes.data() + sizes.size());
-  if (most_bytes > std::filesystem::space(host.root.path()).available / kShareOfFreeSpace) {
-    return false;
-  }
-  LayerFiles::NewLayer merged{host.layers};
-  block::merge_layers(host.layers.load_frozen(top), host.layers.load_new(merged),
-                      [&](std::uint64_t, std::uint64_t) {
-                        if (stop.stop_requested())
-                          fail(ErrorCode::cancelled, "the daemon is ending");
-                      });
-  const auto record = host.layers.describe(merged.id()).value();
-
-  auto transaction = host.catalog.begin();
-  if (!transaction.add_merged_layer(record, top.front().id, top.back().id)) return false;
-  transaction.drop_unused_merged_layers();
-  merged.keep();
-  transaction.commit();
-  return true;
+bool is_affordable(const Host& host, Run run) {
+  std::uint64_t most_bytes = 0;
+  for (const auto& layer : run) most_bytes += layer.data_bytes;
+  return run.back().lazy ||
+         most_bytes <= std::filesystem::space(host.root.path()).available / kShareOfFreeSpace;
 }
 
-// The worker may be deeper than the catalog, also after a merge that was made for another disk.
-void restack(Host& host, const Attachment& attachment) {
-  const auto guard = host.locks.lock({attachment.name});
-  if (!host.workers.state_of(attachment)) return;
-  auto [client, status] = host.workers.connect(attachment);
-  std::vector<LayerFiles::Descriptors> files;
-  {
-    auto transaction = host.catalog.begin();
-    // After an interrupted snapshot the worker may have a layer that the catalog's stack lacks.
-    const auto disk = transaction.find_disk(attachment.name);
-    if (disk && disk->next_layer) return;
-    const auto stack = stack_beneath(transaction, attachment);
-    if (status.frozen_layers <= stack.size()) return;
-    files = host.layers.frozen_descriptors(stack);
+// Others share these, so a copy would cost them space and page cache.
+std::set<LayerId> layers_of_images(catalog::Transaction& transaction, const std::string& except) {
+  std::set<LayerId> tops;
+  for (const auto& name : transaction.snapshot_names()) {
+    if (name.name == except || name.name.find('@') != std::string::npos) continue;
+    if (const auto top = transaction.snapshot(name.snapshot).top_layer) tops.insert(*top);
   }
-  Workers::stage(client, files);
-  client.call({.command = worker::Command::restack}, {}, worker::Client::kPrompt);
+  return tops;
 }
 
 }  // namespace
@@ -79,28 +43,103 @@ void restack(Host& host, const Attachment& attachment) {
 void Flattener::consider(const std::string& name) {
   const std::scoped_lock lock{mutex_};
   names_.insert(name);
-  wanted_.notify_one();
+  chore.wake();
 }
 
+void Flattener::consider_all() {
+  const auto states = host_.workers.states();
+  const std::scoped_lock lock{mutex_};
+  for (const auto& state : states) {
+    names_.insert(state.attachment.name);
+    to_restack_.insert(state.attachment.name);
+  }
+  chore.wake();
+}
+
+// One merge for each in turn, so that a disk that is snapshotted all the time starves no other.
 void Flattener::run(const std::stop_token& stop) {
   std::unique_lock lock{mutex_};
-  std::string name;
-  while (wanted_.wait(lock, stop, [this] { return !names_.empty(); }) && !stop.stop_requested()) {
-    // In turn, so that a disk that is snapshotted all the time starves no other.
-    const auto next = names_.upper_bound(name);
-    name = names_.extract(next != names_.end() ? next : names_.begin()).value();
-    lock.unlock();
+  const auto names = std::exchange(names_, {});
+  const auto to_restack = std::exchange(to_restack_, {});
+  lock.unlock();
+  for (const std::string& name : names) {
+    if (stop.stop_requested()) return;
     try {
       const auto attachments = host_.catalog.begin().attachments_of(name);
       for (const Attachment& attachment : attachments) {
-        if (merge_top(host_, attachment, stop)) consider(name);
-        restack(host_, attachment);
+        const auto stack = [&] {
+          auto transaction = host_.catalog.begin();
+          return stack_beneath(transaction, attachment);
+        }();
+        const Run due = run_due(stack);
+        const bool merged = !due.empty() && is_affordable(host_, due) &&
+                            add_shortcut(host_, due, 0, until_stopped(stop));
+        if (merged) consider(name);
+        // A merge that was made for another disk may serve this one too.
+        if (merged || to_restack.contains(name) ||
+            std::ranges::any_of(stack, &catalog::FrozenLayer::merged)) {
+          const auto guard = host_.locks.lock({name});
+          restack(host_, attachment);
+        }
       }
     } catch (const std::exception& error) {
       spdlog::warn("did not flatten '{}': {}", name, error.what());
     }
-    lock.lock();
   }
+}
+
+void restack(Host& host, const Attachment& attachment) {
+  if (!host.workers.state_of(attachment)) return;
+  auto [client, status] = host.workers.connect(attachment);
+  std::vector<block::FrozenDescriptors> files;
+  {
+    auto transaction = host.catalog.begin();
+    // After an interrupted snapshot the worker may have a layer that the catalog's stack lacks.
+    const auto disk = transaction.find_disk(attachment.name);
+    if (disk && disk->next_layer) return;
+    const auto stack = stack_beneath(transaction, attachment);
+    std::uint64_t digest = 0;
+    for (const auto& layer : stack) {
+      digest = worker::add_to_digest(digest, static_cast<std::uint64_t>(layer.id), layer.lazy);
+    }
+    // If it lost a shortcut, another is on its way.
+    const bool too_deep =
+        stack.size() > std::max<std::size_t>(kMostOpenLayers, status.frozen_layers);
+    if (digest == status.stack_digest || too_deep) return;
+    files = host.layers.frozen_descriptors(stack);
+  }
+  Workers::stage(client, files);
+  client.call({.command = worker::Command::restack}, {}, worker::Client::kPrompt);
+}
+
+Flattened flatten(Host& host, const std::string& ref, const Progress& progress) {
+  const auto stack_of_ref = [&](catalog::Transaction& transaction) {
+    const Named named = resolve(transaction, ref);
+    return transaction.stack_of(named.disk ? named.disk->parent : named.snapshot->id);
+  };
+  std::vector<catalog::FrozenLayer> stack;
+  std::set<LayerId> shared;
+  bool is_disk = false;
+  {
+    auto transaction = host.catalog.begin();
+    stack = stack_of_ref(transaction);
+    shared = layers_of_images(transaction, ref);
+    is_disk = transaction.find_disk(ref).has_value();
+  }
+  const auto base = std::find_if(stack.rbegin(), stack.rend(), [&](const auto& layer) {
+    return layer.lazy || shared.contains(layer.original());
+  });
+  if (const Run run{base.base(), stack.end()}; run.size() > 1) {
+    // A disk's shortcut lasts while it is read through, and any other as long as its snapshot.
+    add_shortcut(host, run, is_disk ? 0 : std::numeric_limits<std::int64_t>::max(), progress);
+  }
+
+  const auto guard = host.locks.lock({ref});
+  const auto attachments = host.catalog.begin().attachments_of(ref);
+  for (const Attachment& attachment : attachments) restack(host, attachment);
+  host.flattener.consider_all();
+  auto transaction = host.catalog.begin();
+  return {stack.size(), stack_of_ref(transaction).size()};
 }
 
 }  // namespace lamella::host

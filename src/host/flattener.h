@@ -1,32 +1,46 @@
 #pragma once
-#include <condition_variable>
 #include <mutex>
 #include <set>
 #include <string>
-#include <thread>
+
+#include "catalog/records.h"
+#include "host/chore.h"
 
 namespace lamella::host {
 
 struct Host;
 
-// A thread that merges the top layers of what is attached once they grow many, and swaps the result
-// in under the worker. A merged layer is only a shortcut: the layers that it stands for stay.
+// Merges the top layers of what is attached once they grow many, and swaps the result in under the
+// worker. A merged layer is only a shortcut: the layers that it stands for stay. Threads: any.
 class Flattener {
  public:
-  explicit Flattener(Host& host)
-      : host_(host), thread_([this](const std::stop_token& stop) { run(stop); }) {}
+  explicit Flattener(Host& host) : host_(host) {}
 
-  // The stack beneath this name may have grown. Any thread.
+  // The stack beneath this name may have grown.
   void consider(const std::string& name);
+  // Any worker's layers may have been replaced.
+  void consider_all();
+
+  Chore chore{"flatten", [this](const std::stop_token& stop) { run(stop); }};
 
  private:
   void run(const std::stop_token& stop);
 
   Host& host_;
   std::mutex mutex_;
-  std::condition_variable_any wanted_;
   std::set<std::string> names_;
-  std::jthread thread_;
+  std::set<std::string> to_restack_;
 };
+
+// Has the worker read through the layers that the catalog gives it now. Needs the name's lock.
+void restack(Host& host, const catalog::Attachment& attachment);
+
+struct Flattened {
+  std::size_t depth_before = 0;
+  std::size_t depth = 0;
+};
+
+// Merges all that `ref` reads through, down to its image or a lazy layer.
+Flattened flatten(Host& host, const std::string& ref, const Progress& progress);
 
 }  // namespace lamella::host

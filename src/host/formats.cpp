@@ -59,6 +59,7 @@ void serve_until_end(const Pictures& pictures, int listener, const os::Process& 
   loop.post(on_timer);
   loop.run();
   if (failure) std::rethrow_exception(failure);
+  block::rethrow_fetch_failure(*disk.stack().frozen);
 }
 
 std::uint64_t export_archive(Host& host, const std::string& verb,

@@ -33,7 +33,8 @@ Host::Host(Root where)
     : root(std::move(where)),
       root_lock(claim(root)),
       layers(root.layers()),
-      catalog(catalog_path(root, layers), [this](const auto& freed) { layers.remove(freed); }),
+      catalog(catalog_path(root, layers),
+              [this](const auto& changes) { layers.remove(changes.freed); }),
       workers(root, catalog, layers),
       flattener(*this) {
   std::vector<LayerId> unrecorded;
@@ -41,6 +42,7 @@ Host::Host(Root where)
                               std::back_inserter(unrecorded));
   layers.remove(unrecorded);
   resume_attachments(*this);
+  flattener.chore.start();
 }
 
 }  // namespace lamella::host

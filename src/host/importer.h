@@ -15,6 +15,8 @@ struct ImportRequest {
   int input = -1;
   // The caller's, as "NAME=value", for Docker's config file, its helpers and proxies. Empty: ours.
   std::vector<std::string> environment;
+  // Empty for none.
+  std::string tenant;
 };
 
 struct Imported {

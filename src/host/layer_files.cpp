@@ -8,6 +8,7 @@
 #include <charconv>
 #include <random>
 
+#include "host/lazy_layer.h"
 #include "os/error.h"
 #include "os/on_exit.h"
 #include "os/posix_storage.h"
@@ -21,7 +22,12 @@ using namespace std::chrono_literals;
 constexpr std::string_view kData = ".data";
 constexpr std::string_view kMap = ".map";
 constexpr std::string_view kWorkingState = ".work";
-constexpr std::array kSuffixes{kData, kMap, kWorkingState};
+constexpr std::string_view kSums = ".sums";
+constexpr std::string_view kPresence = ".have";
+constexpr std::array kSuffixes{kData, kMap, kWorkingState, kSums, kPresence};
+
+// Each costs four descriptors.
+constexpr std::size_t kMostIdleLazyLayers = 48;
 
 std::uint64_t number_of(LayerId id) { return static_cast<std::uint64_t>(id); }
 
@@ -35,6 +41,11 @@ LayerId random_id() {
 block::Layer layer_of(LayerFiles::Descriptors& files) {
   return {number_of(files.id), os::make_posix_file(std::move(files.data)),
           os::make_posix_file(std::move(files.map))};
+}
+
+// The lock travels with the descriptor, so it also holds for the workers of an earlier daemon.
+void keep_from_eviction(int data) {
+  if (TEMP_FAILURE_RETRY(::flock(data, LOCK_SH)) != 0) fail_errno("cannot lock a layer");
 }
 
 void lock_for_writing(int fd, LayerId id) {
@@ -74,16 +85,24 @@ os::Path LayerFiles::path_of(LayerId id, std::string_view suffix) const {
   return directory_ / fmt::format("{}{}", number_of(id), suffix);
 }
 
-LayerFiles::Descriptors LayerFiles::frozen_descriptors(LayerId id) const {
-  return {id, os::open_file(path_of(id, kData), O_RDONLY),
-          os::open_file(path_of(id, kMap), O_RDONLY)};
+block::FrozenDescriptors LayerFiles::frozen_descriptors(const catalog::FrozenLayer& layer) {
+  block::FrozenDescriptors files{static_cast<std::uint64_t>(layer.id),
+                                 os::open_file(path_of(layer.id, kData), O_RDONLY),
+                                 os::open_file(path_of(layer.id, kMap), O_RDONLY)};
+  if (layer.lazy) {
+    lazy(layer.id);
+    files.presence = os::open_file(path_of(layer.id, kPresence), O_RDONLY);
+  } else {
+    keep_from_eviction(files.data.get());
+  }
+  return files;
 }
 
-std::vector<LayerFiles::Descriptors> LayerFiles::frozen_descriptors(
-    std::span<const catalog::FrozenLayer> stack) const {
-  std::vector<Descriptors> files;
+std::vector<block::FrozenDescriptors> LayerFiles::frozen_descriptors(
+    std::span<const catalog::FrozenLayer> stack) {
+  std::vector<block::FrozenDescriptors> files;
   files.reserve(stack.size());
-  for (const auto& layer : stack) files.push_back(frozen_descriptors(layer.id));
+  for (const auto& layer : stack) files.push_back(frozen_descriptors(layer));
   return files;
 }
 
@@ -91,19 +110,67 @@ LayerFiles::Descriptors LayerFiles::open_descriptors(LayerId id) const {
   Descriptors files{id, os::open_file(path_of(id, kData), O_RDWR),
                     os::open_file(path_of(id, kMap), O_RDWR)};
   lock_for_writing(files.map.get(), id);
+  keep_from_eviction(files.data.get());  // A worker goes on reading it once it is frozen.
   files.working_state = os::open_file(path_of(id, kWorkingState), O_RDWR | O_CREAT);
   return files;
 }
 
-std::shared_ptr<const block::FrozenLayer> LayerFiles::load_frozen(LayerId id) const {
-  Descriptors files = frozen_descriptors(id);
-  return std::make_shared<const block::FrozenLayer>(layer_of(files));
+std::shared_ptr<const block::FrozenLayer> LayerFiles::load_frozen(
+    const catalog::FrozenLayer& layer) {
+  return block::open_frozen(frozen_descriptors(layer), [this, id = layer.id](auto first, auto end) {
+    fetch({static_cast<std::uint64_t>(id), first, end});
+  });
 }
 
-block::FrozenLayers LayerFiles::load_frozen(std::span<const catalog::FrozenLayer> stack) const {
+block::FrozenLayers LayerFiles::load_frozen(std::span<const catalog::FrozenLayer> stack) {
   block::FrozenLayers layers;
-  for (const auto& layer : stack) layers.push_back(load_frozen(layer.id));
+  for (const auto& layer : stack) layers.push_back(load_frozen(layer));
   return layers;
+}
+
+std::shared_ptr<const block::FrozenLayer> LayerFiles::load_bare(LayerId id) const {
+  return block::open_frozen({static_cast<std::uint64_t>(id),
+                             os::open_file(path_of(id, kData), O_RDONLY),
+                             os::open_file(path_of(id, kMap), O_RDONLY)});
+}
+
+os::Path LayerFiles::sums_path(LayerId id) const { return path_of(id, kSums); }
+
+std::shared_ptr<LazyLayer> LayerFiles::lazy(LayerId id) {
+  const std::scoped_lock lock{lazy_mutex_};
+  if (const auto known = lazy_.find(id); known != lazy_.end()) return known->second;
+  if (lazy_.size() >= kMostIdleLazyLayers) {
+    const auto idle = std::ranges::find_if(lazy_, [](const auto& one) {
+      return one.second.use_count() == 1 && !one.second->needs_sync();
+    });
+    if (idle != lazy_.end()) lazy_.erase(idle);
+  }
+  auto layer =
+      block::open_frozen({static_cast<std::uint64_t>(id), os::open_file(path_of(id, kData), O_RDWR),
+                          os::open_file(path_of(id, kMap), O_RDONLY)});
+  const auto made = [&](std::string_view suffix) {
+    return os::make_posix_file(os::open_file(path_of(id, suffix), O_RDWR | O_CREAT));
+  };
+  if (!std::filesystem::exists(sums_path(id))) {
+    os::PendingFile empty{sums_path(id), 0600};
+    const block::SumsFile header{os::make_posix_file(os::duplicate(empty.fd())), layer->id};
+    empty.commit();
+  }
+  auto opened = std::make_shared<LazyLayer>(std::move(layer), made(kSums), made(kPresence));
+  lazy_.emplace(id, opened);
+  return opened;
+}
+
+std::vector<std::shared_ptr<LazyLayer>> LayerFiles::open_lazy_layers() {
+  const std::scoped_lock lock{lazy_mutex_};
+  std::vector<std::shared_ptr<LazyLayer>> layers;
+  for (const auto& [id, layer] : lazy_) layers.push_back(layer);
+  return layers;
+}
+
+bool LayerFiles::has_unwary_reader(LayerId id) const {
+  const os::Fd data = os::open_file(path_of(id, kData), O_RDONLY);
+  return ::flock(data.get(), LOCK_EX | LOCK_NB) != 0 || ::flock(data.get(), LOCK_UN) != 0;
 }
 
 block::Layer LayerFiles::load_new(const NewLayer& layer) const {
@@ -123,7 +190,7 @@ void LayerFiles::seal(LayerId id) const {
 }
 
 std::optional<catalog::FrozenLayer> LayerFiles::describe(LayerId id) const {
-  const auto layer = load_frozen(id);
+  const auto layer = load_bare(id);
   if (layer->empty()) return std::nullopt;
   return catalog::FrozenLayer{id, block::start_of(layer->header().data_blocks)};
 }
@@ -168,6 +235,10 @@ void LayerFiles::remove_queued(const std::stop_token& stop) {
     const LayerId id = doomed_.front();
     lock.unlock();
     for (const auto suffix : kSuffixes) ::unlink(path_of(id, suffix).c_str());
+    {
+      const std::scoped_lock lazy_lock{lazy_mutex_};
+      lazy_.erase(id);
+    }
     lock.lock();
     doomed_.pop_front();
     changed_.notify_all();

@@ -2,17 +2,22 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
 
+#include "block/layer_descriptors.h"
 #include "block/stack.h"
+#include "block/supplier.h"
 #include "catalog/records.h"
 #include "os/files.h"
 
 namespace lamella::host {
 
 using catalog::LayerId;
+
+class LazyLayer;
 
 // The files of a root's layers. Threads: any. Calls throw Error.
 class LayerFiles {
@@ -45,17 +50,32 @@ class LayerFiles {
 
   explicit LayerFiles(os::Path directory);
 
-  Descriptors frozen_descriptors(LayerId id) const;
-  // Call it within the transaction that gave the stack, or a merged layer may be gone by then.
-  std::vector<Descriptors> frozen_descriptors(std::span<const catalog::FrozenLayer> stack) const;
+  // Call these four within the transaction that gave the records, or a layer may be gone by then,
+  // or have turned lazy. A layer is not evicted while descriptors without its presence are open.
+  block::FrozenDescriptors frozen_descriptors(const catalog::FrozenLayer& layer);
+  std::vector<block::FrozenDescriptors> frozen_descriptors(
+      std::span<const catalog::FrozenLayer> stack);
+  // Reading these fetches what is absent.
+  std::shared_ptr<const block::FrozenLayer> load_frozen(const catalog::FrozenLayer& layer);
+  block::FrozenLayers load_frozen(std::span<const catalog::FrozenLayer> stack);
+
   // They carry a lock that refuses a second writer until they are closed.
   Descriptors open_descriptors(LayerId id) const;
 
-  std::shared_ptr<const block::FrozenLayer> load_frozen(LayerId id) const;
-  block::FrozenLayers load_frozen(std::span<const catalog::FrozenLayer> stack) const;
+  // For its map, or for its data where the caller knows that to be there.
+  std::shared_ptr<const block::FrozenLayer> load_bare(LayerId id) const;
   std::shared_ptr<block::LiveLayer> load_open(LayerId id) const;
   // Its bare files, for writing a layer in one go.
   block::Layer load_new(const NewLayer& layer) const;
+
+  os::Path sums_path(LayerId id) const;
+  // For a layer that is lazy, or has its checksums and is about to be.
+  std::shared_ptr<LazyLayer> lazy(LayerId id);
+  std::vector<std::shared_ptr<LazyLayer>> open_lazy_layers();
+  // Whether a process reads the layer without its presence.
+  bool has_unwary_reader(LayerId id) const;
+  // Returns once the absent blocks have been present, or throws. Set before any layer is read.
+  std::function<void(const block::Need&)> fetch;
 
   // Seals a layer that no worker has open.
   void seal(LayerId id) const;
@@ -80,6 +100,8 @@ class LayerFiles {
   void remove_queued(const std::stop_token& stop);
 
   os::Path directory_;
+  std::mutex lazy_mutex_;
+  std::map<LayerId, std::shared_ptr<LazyLayer>> lazy_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::deque<LayerId> doomed_;

@@ -21,6 +21,10 @@ void require_distinct(std::vector<std::string> names);
 // The record of a new disk that starts as the snapshot.
 catalog::Disk fork_of(const catalog::Snapshot& snapshot, const std::string& name);
 
+// The policy of a disk that starts as `source` and asks for `wanted`. Refuses another tenant's.
+catalog::Policy inherited_policy(const catalog::Snapshot& source, const std::string& name,
+                                 catalog::Policy wanted);
+
 void tag(Host& host, const std::string& ref, const std::string& name, bool replace);
 // All or none. What is attached is detached.
 void remove_names(Host& host, const std::vector<std::string>& given, bool force);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "host/merging.h"
 #include "host/naming.h"
 #include "host/snapshots.h"
 
@@ -18,13 +19,24 @@ void add_picture(Host& host, Pictures::Picture picture,
     const auto known = std::ranges::find(into.layers, id, &Pictures::Layer::id);
     picture.stack.push_back(static_cast<std::size_t>(known - into.layers.begin()));
     if (known != into.layers.end()) continue;
-    LayerFiles::Descriptors files = host.layers.frozen_descriptors(layer.id);
-    into.layers.push_back({id, std::move(files.data), std::move(files.map)});
+    into.layers.push_back(host.layers.frozen_descriptors(layer));
   }
   into.pictures.push_back(std::move(picture));
 }
 
 }  // namespace
+
+block::Stack open_stack(Host& host, std::optional<catalog::SnapshotId> snapshot) {
+  make_shallow(host, snapshot);
+  auto transaction = host.catalog.begin();
+  return {std::make_shared<block::FrozenLayers>(
+      host.layers.load_frozen(transaction.stack_of(snapshot)))};
+}
+
+std::unique_ptr<block::BlockingDisk> open_snapshot(Host& host, catalog::SnapshotId snapshot) {
+  const std::uint64_t size = host.catalog.begin().snapshot(snapshot).size_bytes;
+  return std::make_unique<block::BlockingDisk>(size, open_stack(host, snapshot));
+}
 
 Pictures open_picture_of(Host& host, const std::string& ref) {
   const auto guard = host.locks.lock({ref});
@@ -32,7 +44,8 @@ Pictures open_picture_of(Host& host, const std::string& ref) {
 }
 
 Pictures open_picture_of(Host& host, const std::string& ref, const catalog::Snapshot& picture) {
-  Pictures pictures;
+  make_shallow(host, picture.id);
+  Pictures pictures{.fetch = host.layers.fetch};
   auto transaction = host.catalog.begin();
   add_picture(host, {ref, picture.size_bytes}, transaction.stack_of(picture.id), pictures);
   return pictures;
@@ -46,11 +59,32 @@ Pictures open_pictures_to_compare(Host& host, const std::string& before, const s
   }
   const catalog::Snapshot was = still_picture(host, before);
   const catalog::Snapshot is = before == after ? was : still_picture(host, after);
-  Pictures pictures;
+
+  // No merged layer reaches across the fork, so a block that differs is told from one that a merge
+  // has copied.
+  const auto tops_and_fork = [&](catalog::Transaction& transaction) {
+    const auto left = transaction.snapshot(was.id).top_layer;
+    const auto right = transaction.snapshot(is.id).top_layer;
+    return std::tuple{left, right, transaction.common_layer(left, right)};
+  };
+  {
+    const auto [left, right, fork] = [&] {
+      auto transaction = host.catalog.begin();
+      return tops_and_fork(transaction);
+    }();
+    make_shallow(host, fork);
+    for (const auto& top : {left, right}) make_shallow(host, top, fork);
+  }
+  Pictures pictures{.fetch = host.layers.fetch};
   auto transaction = host.catalog.begin();
-  const auto stacks = transaction.stacks_to_compare(was.id, is.id);
-  add_picture(host, {before, was.size_bytes}, stacks[0], pictures);
-  add_picture(host, {after, is.size_bytes}, stacks[1], pictures);
+  const auto [left, right, fork] = tops_and_fork(transaction);
+  const auto shared = transaction.stack_between(fork, std::nullopt);
+  for (const auto& [picture, top] : {std::pair{Pictures::Picture{before, was.size_bytes}, left},
+                                     std::pair{Pictures::Picture{after, is.size_bytes}, right}}) {
+    auto stack = shared;
+    std::ranges::move(transaction.stack_between(top, fork), std::back_inserter(stack));
+    add_picture(host, picture, stack, pictures);
+  }
   return pictures;
 }
 

@@ -41,8 +41,8 @@ std::vector<Summary> list(Host& host) {
   auto transaction = host.catalog.begin();
   std::vector<Summary> all;
   for (const auto& disk : transaction.disks()) all.push_back(summarize(host, disk));
-  for (const auto& [name, id] : transaction.snapshot_names()) {
-    all.push_back(summarize(name, transaction.snapshot(id)));
+  for (const auto& named : transaction.snapshot_names()) {
+    all.push_back(summarize(named.name, transaction.snapshot(named.snapshot)));
   }
   std::set<std::string> attached;
   for (const auto& attachment : transaction.attachments()) attached.insert(attachment.name);

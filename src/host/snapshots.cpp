@@ -7,6 +7,7 @@
 
 #include "catalog/names.h"
 #include "host/directory_mount.h"
+#include "host/merging.h"
 #include "host/naming.h"
 
 namespace lamella::host {
@@ -87,7 +88,7 @@ bool switch_layers(Host& host, std::span<Cut> cuts) {
 void freeze(Host& host, catalog::Transaction& transaction, Cut& cut) {
   catalog::Disk& disk = cut.disk;
   const auto layer = disk.live_layer ? host.layers.describe(*disk.live_layer) : std::nullopt;
-  cut.taken.snapshot = transaction.add_snapshot(disk.parent, disk.size_bytes, layer);
+  cut.taken.snapshot = transaction.add_snapshot(disk.parent, disk.size_bytes, layer, disk.policy);
   cut.taken.name = cut.name;
   if (!cut.name.empty()) transaction.put_name({cut.name, cut.taken.snapshot.id});
   disk.parent = cut.taken.snapshot.id;
@@ -102,6 +103,11 @@ void cut_and_commit(Host& host, std::span<Cut> cuts) {
     auto [client, status] = host.workers.connect(*cut.attachment);
     check(status.sync_failure,
           fmt::format("'{}' must be detached, since a sync failed", cut.disk.name));
+    // Snapshots can outrun the flattener, but not the worker's descriptors.
+    if (status.frozen_layers > 2 * kMostOpenLayers) {
+      make_shallow(host, cut.disk.parent);
+      restack(host, *cut.attachment);
+    }
     cut.worker.emplace(std::move(client));
     cut.pending = LayerId{status.live_layer} == cut.disk.live_layer;
   }
@@ -171,7 +177,8 @@ catalog::Snapshot still_picture(Host& host, const std::string& ref) {
     if (named.snapshot) return *named.snapshot;
     if (named.disk->parent && !named.disk->live_layer) {
       const auto parent = transaction.snapshot(*named.disk->parent);
-      if (parent.size_bytes == named.disk->size_bytes) return parent;
+      if (parent.size_bytes == named.disk->size_bytes && parent.policy == named.disk->policy)
+        return parent;
     }
     cut.emplace(cut_for(transaction, ref));
   }
@@ -198,6 +205,8 @@ std::optional<std::string> roll_back(Host& host, const std::string& ref, bool di
     cut.emplace(cut_for(transaction, disk));
     if (!discard) cut->name = unused_name(transaction, disk, "before-rollback-");
   }
+  const catalog::Policy policy = inherited_policy(target, ref, cut->disk.policy);
+  if (cut->attachment) make_shallow(host, target.id);
 
   // With its worker stopped the disk is as good as detached, and new clients wait at its socket.
   const auto attachment = std::exchange(cut->attachment, std::nullopt);
@@ -217,6 +226,7 @@ std::optional<std::string> roll_back(Host& host, const std::string& ref, bool di
   if (!discard) freeze(host, transaction, *cut);
   catalog::Disk restored = fork_of(target, disk);
   restored.created = cut->disk.created;
+  restored.policy = policy;
   if (fresh) restored.live_layer = fresh->id();
   transaction.put_disk(restored);
   transaction.drop_unused_merged_layers();

@@ -5,6 +5,7 @@
 #include "block/blocking_disk.h"
 #include "catalog/names.h"
 #include "host/disks.h"
+#include "host/pictures.h"
 #include "host/snapshots.h"
 #include "os/posix_storage.h"
 
@@ -54,14 +55,9 @@ Imported fill_layer(Host& host, const ImportRequest& request, LayerId layer,
   return {target.seal()};
 }
 
-// Its open files keep the picture readable even if its names are removed meanwhile.
 std::unique_ptr<block::BlockingDisk> open_picture(Host& host, const std::string& ref) {
   const auto guard = host.locks.lock({ref});
-  const catalog::Snapshot picture = still_picture(host, ref);
-  auto transaction = host.catalog.begin();
-  const auto frozen = std::make_shared<block::FrozenLayers>(
-      host.layers.load_frozen(transaction.stack_of(picture.id)));
-  return std::make_unique<block::BlockingDisk>(picture.size_bytes, block::Stack{frozen});
+  return open_snapshot(host, still_picture(host, ref).id);
 }
 
 // Calls visit(offset, bytes) for each stretch that holds data.
@@ -93,6 +89,7 @@ mode_t require_replaceable(const Host& host, const os::Path& file) {
 catalog::Snapshot import_image(Host& host, ImportRequest request, const std::string& name,
                                const Progress& progress) {
   catalog::check_name(name);
+  if (!request.tenant.empty()) catalog::check_name(request.tenant);
   if (auto& size = request.options.size) size = checked_disk_size(*size);
   host.catalog.begin().require_unused(name);
 
@@ -104,7 +101,8 @@ catalog::Snapshot import_image(Host& host, ImportRequest request, const std::str
 
   auto transaction = host.catalog.begin();
   transaction.require_unused(name);
-  const auto snapshot = transaction.add_snapshot(std::nullopt, size, frozen);
+  const auto snapshot =
+      transaction.add_snapshot(std::nullopt, size, frozen, catalog::Policy{request.tenant});
   transaction.put_name({name, snapshot.id});
   if (!config.empty()) transaction.put_config(snapshot.id, config);
   if (frozen) layer.keep();

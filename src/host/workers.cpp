@@ -129,6 +129,7 @@ std::optional<os::Process> Workers::adopt(Entry& entry) try {
       if (layer) layers_.vouch_for_working_state(*layer);
     }
   }
+  if (on_serving) on_serving(client);
   entry.listener = std::move(descriptors[0]);
   entry.state_file = std::move(descriptors[1]);
   entry.socket_inode = inode_at(attachment.path);
@@ -168,7 +169,7 @@ os::Process Workers::start(Entry& entry) {
   if (!entry.state_file) entry.state_file = os::make_memory_file("lamella-transport", 0);
 
   catalog::Disk disk;
-  std::vector<LayerFiles::Descriptors> stack;
+  std::vector<block::FrozenDescriptors> stack;
   {
     auto transaction = catalog_.begin();
     disk = attachment.snapshot
@@ -208,14 +209,14 @@ os::Process Workers::start(Entry& entry) {
                .gid = attachment.ownership.group.value_or(worker::Request::kUnset),
                .mode = attachment.ownership.mode.value_or(worker::Request::kUnset)},
               {entry.listener.get(), entry.state_file.get()});
+  if (on_serving) on_serving(client);
   undo.dismiss();
   return process;
 }
 
-void Workers::stage(Client& client, std::span<const LayerFiles::Descriptors> frozen) {
+void Workers::stage(Client& client, std::span<const block::FrozenDescriptors> frozen) {
   for (const auto& files : frozen) {
-    client.call({.command = Command::add_frozen, .value = static_cast<std::uint64_t>(files.id)},
-                {files.data.get(), files.map.get()});
+    client.call_with({.command = Command::add_frozen, .value = files.id}, files.numbers());
   }
 }
 

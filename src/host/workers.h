@@ -42,6 +42,9 @@ class Workers {
 
   Workers(const Root& root, catalog::Catalog& catalog, LayerFiles& layers);
 
+  // Called with a connection to each worker that has been started or adopted. Set it first.
+  std::function<void(worker::Client&)> on_serving;
+
   // Takes on an attachment. Without a listener, it is one that an earlier daemon made.
   void add(const Attachment& attachment, os::Fd listener = {});
   // Lets go of one whose worker has stopped, and removes its sockets.
@@ -56,7 +59,7 @@ class Workers {
   // A connection to a worker that has just answered, with that answer.
   std::pair<worker::Client, worker::Reply> connect(const Attachment& attachment);
   // Sends frozen layers ahead of a serve or a restack.
-  static void stage(worker::Client& client, std::span<const LayerFiles::Descriptors> frozen);
+  static void stage(worker::Client& client, std::span<const block::FrozenDescriptors> frozen);
   // Sends an open layer ahead of a serve or a cut.
   void stage(worker::Client& client, LayerId open) const;
   // Ends the worker, after a forced unmount. Returns its last reply, or none if it died without

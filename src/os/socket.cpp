@@ -91,6 +91,14 @@ Fd connect_to(const Path& path, int type) {
   fail_errno("cannot connect to {}", path.native());
 }
 
+std::pair<Fd, Fd> connected_pair(int type) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    fail_errno("cannot create a pair of sockets");
+  }
+  return {Fd{ends[0]}, Fd{ends[1]}};
+}
+
 Fd accept_from(int listener, int flags) noexcept {
   return Fd{::accept4(listener, nullptr, nullptr, flags | SOCK_CLOEXEC)};
 }

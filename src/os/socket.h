@@ -25,6 +25,9 @@ void remove_if_abandoned(const Path& path) noexcept;
 // A blocking connection, or an empty Fd if nobody listens there. Throws Error for other causes.
 Fd connect_to(const Path& path, int type = SOCK_STREAM);
 
+// Throws Error.
+std::pair<Fd, Fd> connected_pair(int type);
+
 // The next waiting connection, or an empty Fd. `flags` may be SOCK_NONBLOCK.
 Fd accept_from(int listener, int flags = 0) noexcept;
 

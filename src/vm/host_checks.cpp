@@ -178,6 +178,7 @@ std::vector<HostCheck> check_host(const os::Path& root) {
   return {perform("platform", check_platform),
           perform("pidfd", check_pidfd),
           perform("root", [&root] { return check_root(root); }),
+          check_companion("lamella-daemon"),
           check_companion("lamella-worker"),
           check_companion("lamella-files"),
           check_companion("lamella-import"),

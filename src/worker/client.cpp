@@ -15,6 +15,11 @@ void Client::begin(const Request& request, std::initializer_list<int> fds) {
   if (!send(socket_.get(), request, fds)) throw gone();
 }
 
+Reply Client::call_with(const Request& request, std::span<const int> fds) {
+  if (!send(socket_.get(), request, fds)) throw gone();
+  return end();
+}
+
 Reply Client::end(std::chrono::milliseconds patience) {
   pollfd event{.fd = socket_.get(), .events = POLLIN};
   if (TEMP_FAILURE_RETRY(::poll(&event, 1, static_cast<int>(patience.count()))) == 0) {

@@ -31,6 +31,7 @@ class Client {
     begin(request, fds);
     return end(patience);
   }
+  Reply call_with(const Request& request, std::span<const int> fds);
   // The two halves of a call, for asking several workers at once.
   void begin(const Request& request, std::initializer_list<int> fds = {});
   Reply end(std::chrono::milliseconds patience = kUnlimited);

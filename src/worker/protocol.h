@@ -23,7 +23,7 @@ enum class Command : std::uint32_t {
   // Replies with the transport's listener and state file.
   share_transport = 2,
   // Stage layer `value` for this connection's next serve, cut or restack, oldest first. They carry
-  // the data and map files; an open layer also its working state.
+  // the data and map files; a lazy layer also its presence, and an open one its working state.
   add_frozen = 3,
   add_open = 4,
   // Starts serving `value` bytes. Carries the listener and the state file.
@@ -37,6 +37,13 @@ enum class Command : std::uint32_t {
   // Exits, after a flush if `value` is 1. Refused while a client is connected, unless `force`.
   stop = 10,
   restack = 11,
+  // Carries the socket on which to ask for absent blocks. A request waits `value` milliseconds for
+  // them at most.
+  supply = 12,
+  // Notes the next `value` blocks that are read.
+  begin_trace = 13,
+  // Replies with a file of those reads: pairs of u64, the first block and the one after the last.
+  end_trace = 14,
 };
 
 enum class Transport : std::uint8_t { vhost_user = 1, nbd = 2, file = 3 };
@@ -95,7 +102,14 @@ struct Reply {
   std::uint32_t frozen_layers = 0;
   // For stop: the flush failed.
   std::uint64_t unflushed = 0;
+  // For status: the frozen layers, folded with add_to_digest.
+  std::uint64_t stack_digest = 0;
 };
+
+// Tells whether a worker reads through the layers that the catalog has for it.
+constexpr std::uint64_t add_to_digest(std::uint64_t digest, std::uint64_t layer_id, bool lazy) {
+  return (digest + layer_id * 2 + (lazy ? 1 : 0)) * 0x9e3779b97f4a7c15;
+}
 
 static_assert(std::has_unique_object_representations_v<Request> &&
               std::has_unique_object_representations_v<Reply>);

@@ -4,8 +4,11 @@
 
 #include <cstdlib>
 
+#include "block/layer_descriptors.h"
+#include "os/error_code.h"
 #include "os/posix_storage.h"
 #include "os/socket.h"
+#include "os/tool.h"
 #include "transport/fuse/server.h"
 #include "transport/nbd/server.h"
 #include "transport/vhost_user/server.h"
@@ -17,10 +20,8 @@ namespace {
 constexpr std::size_t kMostThreads = 16;
 
 Reply failure(const std::exception& error) {
-  const auto* known = dynamic_cast<const Error*>(&error);
-  return {.failed = true,
-          .code = known != nullptr ? known->code() : ErrorCode::failed,
-          .message = decltype(Reply::message){error.what()}};
+  return {
+      .failed = true, .code = code_of(error), .message = decltype(Reply::message){error.what()}};
 }
 
 std::unique_ptr<transport::Server> make_server(Transport kind,
@@ -125,6 +126,9 @@ void Worker::dispatch(const Peer& peer, const Request& request, std::vector<os::
     case Command::await_seal:
       await_seal(peer);
       return;
+    case Command::end_trace:
+      send_trace(socket);
+      return;
     case Command::stop:
       if (!request.force && server_->clients() > 0) {
         fail(ErrorCode::busy, "a client is connected to '{}'", name_);
@@ -145,6 +149,13 @@ void Worker::dispatch(const Peer& peer, const Request& request, std::vector<os::
     case Command::restack:
       disk_->restack(std::exchange(peer->staged_frozen, {}));
       break;
+    case Command::supply:
+      expect(fds.size() == 1);
+      supply_line_.connect(std::move(fds[0]), std::chrono::milliseconds{request.value});
+      break;
+    case Command::begin_trace:
+      disk_->begin_trace(request.value);
+      break;
     default:
       fail(ErrorCode::unsupported, "the worker of '{}' is too old for this; attach it again",
            name_);
@@ -161,24 +172,27 @@ void Worker::add_layer(const Peer& peer, const Request& request, std::vector<os:
     Reply reply;
   };
   const bool open = request.command == Command::add_open;
-  expect(fds.size() == (open ? 3 : 2));
+  expect(fds.size() == 3 || (fds.size() == 2 && !open));
+  const bool lazy = !open && fds.size() == 3;
+  fds.resize(3);
   const auto job = std::make_shared<Job>(Job{std::move(fds)});
   // A layer that stays through a restack keeps its mappings.
   for (const auto& known : disk_ && !open ? *disk_->stack().frozen : block::FrozenLayers{}) {
-    if (known->id == request.value) job->frozen = known;
+    if (known->id == request.value && (known->partial != nullptr) == lazy) job->frozen = known;
   }
 
   auto work = [job, open, id = request.value, size = disk_ ? disk_->size() : 0] {
     try {
-      block::Layer files{id, os::make_posix_file(std::move(job->fds[0])),
-                         os::make_posix_file(std::move(job->fds[1]))};
       if (open) {
+        block::Layer files{id, os::make_posix_file(std::move(job->fds[0])),
+                           os::make_posix_file(std::move(job->fds[1]))};
         auto layer = std::make_shared<block::LiveLayer>(
             std::move(files), os::make_lasting_memory(std::move(job->fds[2])));
         layer->make_room(size);
         job->open = std::move(layer);
       } else if (!job->frozen) {
-        job->frozen = std::make_shared<const block::FrozenLayer>(std::move(files));
+        job->frozen = block::open_frozen(
+            {id, std::move(job->fds[0]), std::move(job->fds[1]), std::move(job->fds[2])});
       }
     } catch (const std::exception& error) {
       job->reply = failure(error);
@@ -206,6 +220,7 @@ void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd>
                 block::Stack{std::make_shared<const block::FrozenLayers>(
                                  std::exchange(peer.staged_frozen, {})),
                              std::exchange(peer.staged_open, {})});
+  disk_->set_supplier(&supply_line_);
   const transport::Endpoint endpoint{loop_,
                                      *disk_,
                                      listener_.get(),
@@ -253,10 +268,20 @@ void Worker::await_seal(const Peer& peer) {
   });
 }
 
+void Worker::send_trace(int socket) {
+  std::vector<std::uint64_t> pairs;
+  for (const block::Extent& read : disk_->end_trace())
+    pairs.insert(pairs.end(), {read.first, read.end});
+  const os::Fd file = os::memory_file(
+      {reinterpret_cast<const char*>(pairs.data()), pairs.size() * sizeof(std::uint64_t)});
+  send(socket, Reply{}, std::array{file.get()});
+}
+
 void Worker::shut_down(const Peer& requester, bool flush) {
   if (!server_) std::_Exit(EXIT_SUCCESS);
   if (std::exchange(stopping_, true)) return;
   disk_->release();
+  supply_line_.close();
   server_->stop([this, requester, flush] {
     static FinalFlush last{*disk_, requester};
     flush ? disk_->submit(last) : last.finish(block::IoStatus::ok);
@@ -264,11 +289,16 @@ void Worker::shut_down(const Peer& requester, bool flush) {
 }
 
 Reply Worker::status() {
+  std::uint64_t digest = 0;
+  for (const auto& layer : *disk_->stack().frozen) {
+    digest = add_to_digest(digest, layer->id, layer->partial != nullptr);
+  }
   return {.pid = static_cast<std::uint64_t>(::getpid()),
           .live_layer = disk_->read_only() ? 0 : disk_->stack().open.back()->id,
           .clients = static_cast<std::uint32_t>(server_->clients()),
           .sync_failure = disk_->sync_failure(),
-          .frozen_layers = static_cast<std::uint32_t>(disk_->stack().frozen->size())};
+          .frozen_layers = static_cast<std::uint32_t>(disk_->stack().frozen->size()),
+          .stack_digest = digest};
 }
 
 }  // namespace lamella::worker

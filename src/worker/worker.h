@@ -9,6 +9,7 @@
 #include "os/thread_pool.h"
 #include "transport/server.h"
 #include "worker/protocol.h"
+#include "worker/supply_line.h"
 
 namespace lamella::worker {
 
@@ -42,6 +43,7 @@ class Worker {
   void hold(std::chrono::milliseconds limit);
   void cut(Connection& peer);
   void await_seal(const Peer& peer);
+  void send_trace(int socket);
   void shut_down(const Peer& requester, bool flush);
   Reply status();
 
@@ -54,6 +56,7 @@ class Worker {
   std::string name_;
   os::Fd listener_;
   os::Fd state_file_;
+  SupplyLine supply_line_{loop_};
   std::optional<block::Disk> disk_;
   std::unique_ptr<transport::Server> server_;
 

@@ -53,7 +53,7 @@ class Nobody(Lamella):
 
     def __init__(self, work):
         super().__init__(work)
-        for program in ("lamella", "lamella-worker"):
+        for program in ("lamella", "lamella-daemon", "lamella-worker"):
             shutil.copy(BUILD / program, work)
         os.chown(work, NOBODY, NOBODY)
 

@@ -11,7 +11,7 @@ RUNTIME = {"c", "m", "gcc_s", "stdc++", "asan", "ubsan"}
 @pytest.mark.parametrize(
     ("program", "allowed"),
     [
-        ("lamella", {"com_err", "ext2fs", "fmt", "spdlog", "sqlite3", "xxhash"}),
+        ("lamella", {"fmt"}),
         ("lamella-worker", {"fmt", "spdlog", "xxhash"}),
     ],
 )

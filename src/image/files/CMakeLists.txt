@@ -1,10 +1,12 @@
 pkg_check_modules(archive REQUIRED IMPORTED_TARGET libarchive)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 
+lamella_library(file_names SOURCES names.cpp PUBLIC lamella_os)
+
 # The trusted side, and what both sides share. It parses no file system.
 lamella_library(files
-  SOURCES extractor.cpp names.cpp parser_process.cpp pictures.cpp records.cpp source_tree.cpp
-  PUBLIC lamella_block lamella_image)
+  SOURCES extractor.cpp parser_process.cpp pictures.cpp records.cpp source_tree.cpp
+  PUBLIC lamella_block lamella_file_names lamella_image)
 
 lamella_library(confinement
   SOURCES parser/confinement.cpp

@@ -10,6 +10,7 @@
 
 #include "image/files/names.h"
 #include "os/error.h"
+#include "os/socket.h"
 
 namespace lamella::image::files {
 namespace {
@@ -31,23 +32,21 @@ std::chrono::seconds patience() {
 
 ParserProcess::ParserProcess(const Job& job, const Pictures& pictures, Handler handler,
                              Progress progress)
-    : handler_(std::move(handler)), progress_(std::move(progress)) {
+    : handler_(std::move(handler)), progress_(std::move(progress)), fetch_(pictures.fetch) {
   for (const auto& picture : pictures.pictures) {
     subject_ += fmt::format("{}'{}'", subject_.empty() ? "" : " or ", picture.name);
   }
   if (job.path.size() > PATH_MAX || (job.path + job.owner).find('\0') != std::string::npos) {
     fail(ErrorCode::invalid, "a path has at most {} bytes, none of them NUL; check it", PATH_MAX);
   }
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    fail_errno("cannot start the file system's reader");
-  }
-  socket_ = os::Fd{ends[0]};
-  const os::Fd theirs{ends[1]};
+  os::Fd theirs;
+  os::Fd their_needs;
+  std::tie(socket_, theirs) = os::connected_pair(SOCK_STREAM);
+  std::tie(needs_, their_needs) = os::connected_pair(SOCK_SEQPACKET);
 
   os::Command command{
       .arguments = {os::companion_program("lamella-files"), job.verb, job.path, job.owner},
-      .descriptors = {theirs.get(), theirs.get(), -1},
+      .descriptors = {theirs.get(), theirs.get(), -1, their_needs.get()},
       .environment = std::vector<std::string>{},  // Ours may hold credentials.
       .dies_with_parent = true};
   std::ranges::copy(pictures.words(), std::back_inserter(command.arguments));
@@ -83,13 +82,31 @@ void ParserProcess::exchange() {
 }
 
 short ParserProcess::await_events() {
-  const auto deadline = std::chrono::steady_clock::now() + patience();
-  pollfd event{socket_.get(), static_cast<short>(outbox_.empty() ? POLLIN : POLLIN | POLLOUT)};
+  auto deadline = std::chrono::steady_clock::now() + patience();
+  std::array events{
+      pollfd{socket_.get(), static_cast<short>(outbox_.empty() ? POLLIN : POLLIN | POLLOUT)},
+      pollfd{-1, POLLIN}};
   do {
     progress_(received_bytes_, 0);
-    if (::poll(&event, 1, kPollMilliseconds) > 0) return event.revents;
+    events[1].fd = needs_.get();
+    if (::poll(events.data(), events.size(), kPollMilliseconds) <= 0) continue;
+    if (events[0].revents != 0) return events[0].revents;
+    // The wait for the store is not the parser's fault.
+    const auto asked = std::chrono::steady_clock::now();
+    answer_need();
+    deadline += std::chrono::steady_clock::now() - asked;
   } while (std::chrono::steady_clock::now() < deadline);
   fail_as(fmt::format("got no further for {} s", patience().count()));
+}
+
+void ParserProcess::answer_need() {
+  block::NeedMessage message;
+  if (::recv(needs_.get(), &message, sizeof message, MSG_DONTWAIT) <= 0) {
+    needs_ = {};
+    return;
+  }
+  fetch_(message.need);
+  ::send(needs_.get(), &message, sizeof message, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 void ParserProcess::handle(const Record& record) {

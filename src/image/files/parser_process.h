@@ -34,13 +34,16 @@ class ParserProcess {
  private:
   void exchange();
   short await_events();
+  void answer_need();
   void handle(const Record& record);
   [[noreturn]] void fail_as(std::string_view outcome) const;
 
   std::string subject_;
   Handler handler_;
   Progress progress_;
+  std::function<void(const block::Need&)> fetch_;
   os::Fd socket_;
+  os::Fd needs_;
   std::optional<os::Process> process_;
   Inbox inbox_;
   std::string outbox_;

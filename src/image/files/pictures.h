@@ -2,18 +2,15 @@
 #include <string>
 #include <vector>
 
+#include "block/layer_descriptors.h"
 #include "block/stack.h"
-#include "os/fd.h"
+#include "block/supplier.h"
 
 namespace lamella::image::files {
 
 // Still pictures of disks. Their open files keep them readable whatever becomes of their names.
 struct Pictures {
-  struct Layer {
-    std::uint64_t id = 0;
-    os::Fd data;
-    os::Fd map;
-  };
+  using Layer = block::FrozenDescriptors;
   struct Picture {
     std::string name;
     std::uint64_t size = 0;
@@ -24,13 +21,17 @@ struct Pictures {
   // One for each picture. Where they share a layer, they share its object. Throws Error.
   std::vector<block::Stack> open_stacks() const;
 
-  // For a child process: the words, and the descriptors that it must get from 3 on.
+  // For a child process: the words, and the descriptors that it must get after kNeedDescriptor.
+  // That one is the socket on which it asks for absent blocks.
+  static constexpr int kNeedDescriptor = 3;
   std::vector<std::string> words() const;
   std::vector<int> descriptors() const;
   static Pictures inherited(std::span<const std::string> words);
 
   std::vector<Layer> layers;
   std::vector<Picture> pictures;
+  // Returns once absent blocks of a lazy layer have been present, or throws.
+  std::function<void(const block::Need&)> fetch;
 };
 
 }  // namespace lamella::image::files

@@ -61,8 +61,9 @@ class Lineage : public testing::Test {
 
   os::TemporaryDirectory directory;
   IdSet freed;
-  Catalog catalog{directory.path() / "catalog.db", [this](const std::vector<LayerId>& ids) {
-                    for (const LayerId id : ids) freed.insert(static_cast<std::uint64_t>(id));
+  Catalog catalog{directory.path() / "catalog.db", [this](const Changes& changes) {
+                    for (const LayerId id : changes.freed)
+                      freed.insert(static_cast<std::uint64_t>(id));
                   }};
 };
 

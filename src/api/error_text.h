@@ -1,0 +1,14 @@
+#pragma once
+#include <exception>
+#include <string>
+
+#include "api/json.h"
+
+namespace lamella::api {
+
+// With a newline. Bytes that are not UTF-8, as in a file's name, are replaced.
+std::string line_of(const Json& json);
+// The line of JSON that reports it.
+std::string error_text(const std::exception& error);
+
+}  // namespace lamella::api

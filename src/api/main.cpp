@@ -1,0 +1,43 @@
+// lamella-daemon ROOT text|json|on-demand: what `lamella daemon` becomes, and what a command
+// starts.
+#include <fcntl.h>
+
+#include <cstdio>
+
+#include "api/client.h"
+#include "api/daemon.h"
+#include "api/error_text.h"
+#include "os/error.h"
+#include "os/printable.h"
+
+int main(int argc, char** argv) {
+  using namespace lamella;
+  const std::string_view manner = argc == 3 ? argv[2] : "";
+  if (manner != "text" && manner != "json" && manner != "on-demand") {
+    std::fputs("lamella-daemon is started by lamella; use 'lamella daemon'\n", stderr);
+    return 2;
+  }
+  // The command that started us shows any error, since our own output goes to the log.
+  os::Fd report{manner == "on-demand" ? api::Client::kReportDescriptor : -1};
+  const auto tell = [&report](const std::string& text) {
+    // If that command was interrupted, nobody listens, and that is fine.
+    [[maybe_unused]] const auto sent = ::write(report.get(), text.data(), text.size());
+    report = {};
+  };
+  try {
+    api::run_daemon(host::Root::locate(argv[1]), [&] {
+      if (report) tell("true");
+      if (manner == "json") fmt::print("{{\"pid\":{}}}\n", ::getpid());
+      std::fflush(stdout);
+    });
+    return 0;
+  } catch (const std::exception& error) {
+    if (report) {
+      tell(api::error_text(error));
+    } else {
+      const std::string text = "lamella: " + printable(error.what()) + '\n';
+      std::fputs((manner == "json" ? api::error_text(error) : text).c_str(), stderr);
+    }
+    return 1;
+  }
+}

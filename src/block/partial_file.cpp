@@ -1,0 +1,108 @@
+#include "block/partial_file.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+
+#include "os/error.h"
+
+namespace lamella::block {
+namespace {
+
+// A small cache may evict a block between its fetch and its read, but not for ever.
+constexpr int kMostFetches = 100;
+
+bool load_word(os::Window& presence, std::uint64_t at, std::uint64_t& word) {
+  std::atomic_thread_fence(std::memory_order_acquire);
+  const bool loaded = presence.load(at, &word, sizeof word);
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return loaded;
+}
+
+// Runs `read`, which returns an errno or 0, if the bytes are present, and until no eviction has
+// overlapped it.
+template <typename Read>
+int read_if_present(os::Window& presence, std::uint64_t at, std::uint64_t bytes, Read read) {
+  constexpr std::uint64_t kCount = offsetof(PresenceHeader, evictions);
+  for (;;) {
+    std::uint64_t before = 0;
+    if (!load_word(presence, kCount, before)) return EIO;
+    const BlockIndex end = blocks_for(at + bytes);
+    for (BlockIndex block = block_at(at); block < end; block = next_boundary(block, 64)) {
+      const BlockIndex count = std::min(end, next_boundary(block, 64)) - block;
+      const std::uint64_t mask = ~std::uint64_t{0} >> (64 - count) << block % 64;
+      std::uint64_t word = 0;
+      if (!load_word(presence, presence_offset(block), word)) return EIO;
+      if ((word & mask) != mask) return kAbsent;
+    }
+    if (const int cause = read()) return cause;
+    std::uint64_t after = 0;
+    if (!load_word(presence, kCount, after)) return EIO;
+    if (after == before) return 0;
+  }
+}
+
+}  // namespace
+
+class PartialFile::CheckedWindow final : public os::Window {
+ public:
+  CheckedWindow(std::unique_ptr<os::Window> data, std::uint64_t start,
+                std::shared_ptr<os::Window> presence)
+      : data_(std::move(data)), start_(start), presence_(std::move(presence)) {}
+
+  bool load(std::size_t at, void* out, std::size_t bytes) noexcept override {
+    return read_if_present(*presence_, start_ + at, bytes,
+                           [&] { return data_->load(at, out, bytes) ? 0 : EIO; }) == 0;
+  }
+  bool store(std::size_t, const void*, std::size_t) noexcept override { return false; }
+
+ private:
+  std::unique_ptr<os::Window> data_;
+  std::uint64_t start_;
+  std::shared_ptr<os::Window> presence_;
+};
+
+PartialFile::PartialFile(std::shared_ptr<os::File> data, os::File& presence, Fetch fetch)
+    : data_(std::move(data)),
+      presence_(presence.map(0, presence.size(), os::Access::read_only)),
+      fetch_(std::move(fetch)) {
+  PresenceHeader header;
+  if (!presence_ || !presence_->load(0, &header, sizeof header)) {
+    fail(ErrorCode::failed, "cannot map the presence of a lazy layer; check the root");
+  }
+  if (header.magic != PresenceHeader::kMagic || header.version != PresenceHeader::kVersion) {
+    fail(ErrorCode::unsupported, "a lazy layer is too new for this process; attach it again");
+  }
+}
+
+void PartialFile::rethrow_failure() const {
+  const std::scoped_lock lock{failure_mutex_};
+  if (failure_) std::rethrow_exception(failure_);
+}
+
+int PartialFile::read(std::uint64_t at, os::Buffers out, os::Wait wait) noexcept {
+  std::uint64_t bytes = 0;
+  for (const iovec& part : out) bytes += part.iov_len;
+  for (int fetches = 0; fetches < kMostFetches; ++fetches) {
+    const int cause =
+        read_if_present(*presence_, at, bytes, [&] { return data_->read(at, out, wait); });
+    if (cause != kAbsent || !fetch_ || wait == os::Wait::never) return cause;
+    try {
+      fetch_(block_at(at), blocks_for(at + bytes));
+    } catch (...) {
+      const std::scoped_lock lock{failure_mutex_};
+      failure_ = std::current_exception();
+      break;
+    }
+  }
+  return EIO;
+}
+
+std::unique_ptr<os::Window> PartialFile::map(std::uint64_t at, std::size_t bytes,
+                                             os::Access access) noexcept {
+  auto window = data_->map(at, bytes, access);
+  if (!window) return nullptr;
+  return std::make_unique<CheckedWindow>(std::move(window), at, presence_);
+}
+
+}  // namespace lamella::block

@@ -1,0 +1,66 @@
+// The data file of a lazy layer, some of whose blocks are only in the store.
+//
+// A presence file beside it has one bit for each block, and a count of evictions. The daemon sets a
+// bit after it has written the block. To evict, it clears the bit, raises the count, and only then
+// punches the hole. So a reader that finds the bits set, and the count the same before and after
+// its read, has read real data, and the daemon never has to wait for a reader.
+#pragma once
+#include <exception>
+#include <functional>
+#include <mutex>
+
+#include "block/extent.h"
+#include "os/storage.h"
+
+namespace lamella::block {
+
+// What reading a block that is not here gives.
+inline constexpr int kAbsent = ENOMEDIUM;
+
+struct PresenceHeader {
+  static constexpr std::uint64_t kMagic = 0x5641484c454d414c;  // "LAMELHAV"
+  static constexpr std::uint64_t kVersion = 1;
+
+  std::uint64_t magic = kMagic;
+  std::uint64_t version = kVersion;
+  std::uint64_t evictions = 0;
+};
+
+// Where the 64-bit word with a block's bit lies in the presence file.
+constexpr std::uint64_t presence_offset(BlockIndex block) { return 4096 + block / 64 * 8; }
+
+// It can only be read, and only where its layer's map has data. Threads: any number.
+class PartialFile final : public os::File {
+ public:
+  // Returns once the blocks have been present, or throws.
+  using Fetch = std::function<void(BlockIndex first, BlockIndex end)>;
+
+  // Without `fetch`, even a read that may wait gives kAbsent. Throws Error.
+  PartialFile(std::shared_ptr<os::File> data, os::File& presence, Fetch fetch = {});
+
+  // Throws what the last failed fetch did, if there was one.
+  void rethrow_failure() const;
+
+  int read(std::uint64_t at, os::Buffers out, os::Wait wait) noexcept override;
+  std::unique_ptr<os::Window> map(std::uint64_t at, std::size_t bytes,
+                                  os::Access access) noexcept override;
+  std::uint64_t size() const noexcept override { return data_->size(); }
+  void set_readahead(os::Readahead readahead) noexcept override { data_->set_readahead(readahead); }
+
+  int write(std::uint64_t, os::Buffers) noexcept override { return EROFS; }
+  int punch(std::uint64_t, std::uint64_t) noexcept override { return EROFS; }
+  int resize(std::uint64_t) noexcept override { return EROFS; }
+  int write_back(std::uint64_t, std::uint64_t) noexcept override { return EROFS; }
+  int sync() noexcept override { return EROFS; }
+
+ private:
+  class CheckedWindow;
+
+  std::shared_ptr<os::File> data_;
+  std::shared_ptr<os::Window> presence_;
+  Fetch fetch_;
+  mutable std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace lamella::block

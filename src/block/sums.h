@@ -1,0 +1,59 @@
+// A frozen layer's checksums: one for each data block, in the order of the blocks.
+#pragma once
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "block/frozen_layer.h"
+
+namespace lamella::block {
+
+// Never 0, which in a lazy layer's file stands for an absent block.
+using Sum = std::uint64_t;
+Sum sum_of(std::span<const std::byte> block);
+
+// Calls throw Error. Threads: any number.
+class SumsFile {
+ public:
+  // An empty file is made a sums file, if it can be written.
+  SumsFile(std::shared_ptr<os::File> file, std::uint64_t layer_id);
+
+  // What has never been written reads as 0.
+  std::vector<Sum> read(std::uint64_t ordinal, std::size_t count) const;
+  void write(std::uint64_t ordinal, std::span<const Sum> sums);
+  void sync();
+
+ private:
+  std::shared_ptr<os::File> file_;
+  std::uint64_t layer_id_;
+};
+
+// Numbers a frozen layer's data blocks from 0. Calls throw Error. Threads: any number.
+class DataBlocks {
+ public:
+  // The most that one visit covers.
+  static constexpr BlockIndex kStepBlocks = 256;
+  using Visit = std::function<void(const Extent& extent, std::uint64_t ordinal)>;
+
+  // Reads the whole map.
+  explicit DataBlocks(std::shared_ptr<const FrozenLayer> layer);
+
+  const FrozenLayer& layer() const { return *layer_; }
+  // Where data next may lie, from that block on, or kMostBlocks.
+  BlockIndex next_from(BlockIndex block) const;
+  // The data in [first, end), in rising order.
+  void for_each(BlockIndex first, BlockIndex end, const Visit& visit) const;
+
+ private:
+  struct Milestone {
+    BlockIndex block;
+    std::uint64_t ordinal;
+  };
+
+  Extent run_at(TableCursor& cursor, BlockIndex first) const;
+
+  std::shared_ptr<const FrozenLayer> layer_;
+  std::vector<Milestone> milestones_{{0, 0}};
+};
+
+}  // namespace lamella::block

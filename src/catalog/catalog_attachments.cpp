@@ -1,0 +1,69 @@
+#include "catalog/catalog.h"
+
+namespace lamella::catalog {
+namespace {
+
+Attachment read_attachment(const Rows& row) {
+  std::optional<Lease> lease;
+  if (const auto pid = row.maybe<std::int64_t>(7)) lease = Lease{*pid, row.get<std::uint64_t>(8)};
+  std::optional<Mount> mount;
+  if (!row.text(11).empty()) mount = Mount{row.text(11), row.text(12), row.get<bool>(13)};
+  return {row.get<AttachmentId>(0),
+          row.text(1),
+          row.maybe<SnapshotId>(2),
+          row.text(3),
+          row.text(4),
+          row.get<bool>(5),
+          row.get<bool>(6),
+          lease,
+          row.text(9),
+          row.get<bool>(10),
+          mount,
+          {row.maybe<uid_t>(14), row.maybe<gid_t>(15), row.maybe<mode_t>(16)}};
+}
+
+}  // namespace
+
+std::vector<Attachment> Transaction::attachments() {
+  return database_.query("SELECT * FROM attachments ORDER BY id").all(read_attachment);
+}
+
+std::vector<Attachment> Transaction::attachments_of(const std::string& name) {
+  return database_.query("SELECT * FROM attachments WHERE name = ? ORDER BY id", name)
+      .all(read_attachment);
+}
+
+std::optional<Attachment> Transaction::attachment_at(const std::string& path) {
+  return database_
+      .query(
+          "SELECT * FROM attachments WHERE path = ?1 "
+          "OR (mount_ref != '' AND mount_directory = ?1)",
+          path)
+      .first(read_attachment);
+}
+
+AttachmentId Transaction::add_attachment(const Attachment& attachment) {
+  const auto& lease = attachment.lease;
+  const Mount mount = attachment.mount.value_or(Mount{});
+  return database_
+      .query(
+          "INSERT INTO attachments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+          "?, ?, ?) RETURNING *",
+          attachment.name, attachment.snapshot, attachment.transport, attachment.path,
+          attachment.unsafe_cache, attachment.throwaway,
+          lease ? std::optional{lease->pid} : std::nullopt,
+          lease ? std::optional{lease->start_time} : std::nullopt, attachment.boot_id,
+          attachment.made_path, mount.ref, mount.directory, mount.made_directory,
+          attachment.ownership.user, attachment.ownership.group, attachment.ownership.mode)
+      .all(read_attachment)
+      .at(0)
+      .id;
+}
+
+void Transaction::remove_attachment(const Attachment& attachment) {
+  database_.run("DELETE FROM attachments WHERE id = ?", attachment.id);
+  release(attachment.snapshot);
+  if (attachment.throwaway) remove_disk(attachment.name);
+}
+
+}  // namespace lamella::catalog

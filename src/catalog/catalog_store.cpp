@@ -1,0 +1,191 @@
+// What the host knows of its store, and what waits to go there.
+#include <algorithm>
+
+#include "catalog/catalog.h"
+#include "catalog/layer_rows.h"
+
+namespace lamella::catalog {
+namespace {
+
+StoredLayer read_stored_layer(const Rows& row) {
+  return {row.text(0), row.text(2), row.text(3), row.text(4), row.get<std::uint64_t>(5)};
+}
+
+Parcel read_parcel(const Rows& row) {
+  return {row.get<std::int64_t>(0), row.text(1), row.get<SnapshotId>(2), row.get<bool>(3)};
+}
+
+Boot read_boot(const Rows& row) { return {row.get<LayerId>(0), row.text(1), row.text(2)}; }
+
+}  // namespace
+
+std::optional<std::string> Transaction::setting(const std::string& key) {
+  return database_.query("SELECT value FROM settings WHERE key = ?", key)
+      .first([](const Rows& row) { return row.text(0); });
+}
+
+void Transaction::put_setting(const std::string& key, const std::optional<std::string>& value) {
+  value ? database_.run("INSERT OR REPLACE INTO settings VALUES (?, ?)", key, *value)
+        : database_.run("DELETE FROM settings WHERE key = ?", key);
+}
+
+StoredStack Transaction::stored_stack(const std::string& top) {
+  StoredStack stack;
+  for (std::string id = top; !id.empty();) {
+    Rows row = database_.query("SELECT * FROM stored_layers WHERE id = ?", id);
+    if (!row.next()) break;
+    stack.push_back(read_stored_layer(row));
+    id = row.text(1);
+  }
+  std::ranges::reverse(stack);
+  return stack;
+}
+
+bool Transaction::put_stored(LayerId layer, std::span<const StoredLayer> stack) {
+  const auto record = find_layer(layer);
+  if (!record) return false;
+  std::optional<std::string> below;
+  for (const StoredLayer& stored : stack) {
+    database_.run("INSERT OR IGNORE INTO stored_layers VALUES (?, ?, ?, ?, ?, ?)", stored.id, below,
+                  stored.tenant, stored.root_hash, stored.content, stored.data_bytes);
+    below = stored.id;
+  }
+  database_.run("UPDATE layers SET stored = ? WHERE id = ?", below, record->original());
+  released_stored_layers_.push_back(record->stored);
+  return true;
+}
+
+void Transaction::forget_stored(const std::string& top) {
+  database_.run(R"(UPDATE layers SET stored = NULL WHERE stored = ? AND NOT lazy AND NOT EXISTS
+                     (SELECT 1 FROM layers merged WHERE stands_for = layers.id AND merged.lazy))",
+                top);
+  released_stored_layers_.push_back(top);
+}
+
+void Transaction::forget_store() {
+  database_.run_script(
+      "UPDATE layers SET stored = NULL; DELETE FROM stored_layers; UPDATE names SET published = 0");
+}
+
+std::optional<FrozenLayer> Transaction::highest_stored_layer(std::optional<LayerId> top) {
+  for (auto layer = top ? find_layer(*top) : std::nullopt; layer;) {
+    if (!layer->stored.empty()) return layer;
+    layer = layer->below ? find_layer(*layer->below) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+std::optional<FrozenLayer> Transaction::find_layer_like(const StoredLayer& stored) {
+  return database_
+      .query(select_layers("l.stored IN (SELECT id FROM stored_layers "
+                           "WHERE content = ? AND tenant = ?) ORDER BY l.lazy"),
+             stored.content, stored.tenant)
+      .first(read_layer);
+}
+
+void Transaction::set_lazy(LayerId layer, bool lazy) {
+  database_.run("UPDATE layers SET lazy = ? WHERE id = ?", lazy, layer);
+}
+
+std::vector<FrozenLayer> Transaction::lazy_layers() {
+  return database_.query(select_layers("l.lazy")).all(read_layer);
+}
+
+std::vector<StoredLayer> Transaction::relied_on() {
+  return database_
+      .query(R"(WITH RECURSIVE needed (id) AS (
+                  SELECT coalesce(l.stored, original.stored) FROM layers l
+                    LEFT JOIN layers original ON original.id = l.stands_for WHERE l.lazy
+                  UNION SELECT below FROM stored_layers JOIN needed USING (id))
+                SELECT stored_layers.* FROM needed CROSS JOIN stored_layers USING (id))")
+      .all(read_stored_layer);
+}
+
+std::uint64_t Transaction::unpublished_bytes() {
+  return database_
+      .value<std::uint64_t>(
+          "SELECT sum(data_bytes) FROM layers WHERE stored IS NULL AND stands_for IS NULL")
+      .value_or(0);
+}
+
+std::uint64_t Transaction::published_whole_bytes() {
+  return database_
+      .value<std::uint64_t>(R"(SELECT sum(l.data_bytes) FROM layers l
+                                 LEFT JOIN layers original ON original.id = l.stands_for
+                               WHERE NOT l.lazy AND coalesce(l.stored, original.stored) NOT NULL)")
+      .value_or(0);
+}
+
+std::int64_t Transaction::put_parcel(const Parcel& parcel) {
+  cancel_parcel(parcel.name);
+  changes_.filled_outbox = true;
+  return database_
+      .query("INSERT INTO outbox VALUES (NULL, ?, ?, ?) RETURNING *", parcel.name, parcel.snapshot,
+             parcel.replace)
+      .all(read_parcel)
+      .at(0)
+      .id;
+}
+
+std::vector<Parcel> Transaction::outbox(std::int64_t after, std::size_t most) {
+  return database_.query("SELECT * FROM outbox WHERE id > ? ORDER BY id LIMIT ?", after, most)
+      .all(read_parcel);
+}
+
+std::optional<Parcel> Transaction::find_parcel(const std::string& name) {
+  return database_.query("SELECT * FROM outbox WHERE name = ?", name).first(read_parcel);
+}
+
+std::size_t Transaction::parcel_count() {
+  return database_.value<std::size_t>("SELECT count(*) FROM outbox").value_or(0);
+}
+
+void Transaction::remove_parcel(std::int64_t id) {
+  for (const Parcel& parcel :
+       database_.query("DELETE FROM outbox WHERE id = ? RETURNING *", id).all(read_parcel)) {
+    release(parcel.snapshot);
+  }
+}
+
+void Transaction::cancel_parcel(const std::string& name) {
+  if (const auto parcel = find_parcel(name)) remove_parcel(parcel->id);
+}
+
+void Transaction::set_published(const SnapshotName& name) {
+  database_.run("UPDATE names SET published = ? WHERE name = ? AND snapshot = ?", name.published,
+                name.name, name.snapshot);
+}
+
+void Transaction::put_boot(const Boot& boot) {
+  database_.run("INSERT OR REPLACE INTO boots SELECT id, ?, ? FROM layers WHERE id = ?",
+                Blob{boot.extents}, boot.published_with, boot.layer);
+}
+
+std::optional<Boot> Transaction::boot_of(LayerId layer) {
+  return database_.query("SELECT * FROM boots WHERE layer = ?", layer).first(read_boot);
+}
+
+std::vector<Boot> Transaction::unpublished_boots() {
+  return database_
+      .query(
+          "SELECT boots.* FROM boots CROSS JOIN layers ON id = layer "
+          "WHERE stored != published_with")
+      .all(read_boot);
+}
+
+void Transaction::collect_stored_layers() {
+  for (std::string id : std::exchange(released_stored_layers_, {})) {
+    while (!id.empty()) {
+      const auto below = database_
+                             .query(R"(DELETE FROM stored_layers WHERE id = ?1
+                                         AND NOT EXISTS (SELECT 1 FROM layers WHERE stored = ?1)
+                                         AND NOT EXISTS (SELECT 1 FROM stored_layers WHERE below = ?1)
+                                       RETURNING below)",
+                                    id)
+                             .all([](const Rows& row) { return row.text(0); });
+      id = below.empty() ? "" : below[0];
+    }
+  }
+}
+
+}  // namespace lamella::catalog

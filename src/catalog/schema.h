@@ -1,0 +1,10 @@
+#pragma once
+#include "catalog/database.h"
+
+namespace lamella::catalog {
+
+// Creates the tables, or brings older ones up to date. Refuses newer ones, and then changes
+// nothing. Throws Error.
+void prepare_schema(Database& database);
+
+}  // namespace lamella::catalog

@@ -1,0 +1,102 @@
+#include "host/merging.h"
+
+#include <algorithm>
+
+#include "block/flatten.h"
+
+namespace lamella::host {
+namespace {
+
+constexpr std::int64_t kShallowMilliseconds = 10 * 60 * 1000;
+
+// By their present records, since a layer may have turned lazy.
+block::FrozenLayers open_batch(Host& host, Run batch) {
+  auto transaction = host.catalog.begin();
+  block::FrozenLayers layers;
+  for (const auto& layer : batch) {
+    const auto record = transaction.find_layer(layer.id);
+    if (!record) fail(ErrorCode::not_found, "a layer has just been removed or merged; try again");
+    layers.push_back(host.layers.load_frozen(*record));
+  }
+  return layers;
+}
+
+// Merges batches into layers that nothing records, and those in turn, until one is left.
+template <typename Item, typename Open, typename Merge>
+std::vector<MergedLayer> merge_batches(std::span<const Item> items, Open open, Merge merge) {
+  std::vector<MergedLayer> merged;
+  for (std::size_t at = 0; at < items.size(); at += kMostOpenLayers) {
+    merged.push_back(merge(open(items.subspan(at, std::min(kMostOpenLayers, items.size() - at)))));
+  }
+  return merged;
+}
+
+// How many layers there are up to the highest lazy one.
+std::size_t lazy_height(Run stack) {
+  return stack.rend() -
+         std::find_if(stack.rbegin(), stack.rend(), std::mem_fn(&catalog::FrozenLayer::lazy));
+}
+
+}  // namespace
+
+MergedLayer merge_run(Host& host, Run run, const Progress& progress) {
+  const bool lazy = run.back().lazy;
+  const auto merge = [&](const block::FrozenLayers& layers) {
+    MergedLayer result{std::make_unique<LayerFiles::NewLayer>(host.layers)};
+    const block::Layer target = host.layers.load_new(*result.files);
+    lazy ? block::merge_maps(layers, target) : block::merge_layers(layers, target, progress);
+    result.record = host.layers.describe(result.files->id()).value();
+    result.record.lazy = lazy;
+    return result;
+  };
+  const auto open_merged = [&](std::span<const MergedLayer> batch) {
+    block::FrozenLayers layers;
+    for (const auto& one : batch) layers.push_back(host.layers.load_bare(one.record.id));
+    return layers;
+  };
+  auto merged = merge_batches(run, [&](Run batch) { return open_batch(host, batch); }, merge);
+  while (merged.size() > 1) merged = merge_batches<MergedLayer>(merged, open_merged, merge);
+  return std::move(merged[0]);
+}
+
+bool add_shortcut(Host& host, Run run, std::int64_t kept_until, const Progress& progress) {
+  const MergedLayer merged = merge_run(host, run, progress);
+  auto transaction = host.catalog.begin();
+  if (!transaction.add_merged_layer(merged.record, run.front().id, run.back().id, kept_until)) {
+    return false;
+  }
+  transaction.drop_unused_merged_layers();
+  merged.files->keep();
+  transaction.commit();
+  return true;
+}
+
+Run run_due(Run stack) {
+  const std::size_t lazy = lazy_height(stack);
+  if (lazy > kMostLazyLayers) return stack.subspan(1, lazy - 1);
+  // The highest lazy layer counts as the bottom, which is never merged.
+  const Run above = stack.subspan(lazy > 0 ? lazy - 1 : 0);
+  std::vector<std::uint64_t> sizes;
+  for (const auto& layer : above) sizes.push_back(layer.data_bytes);
+  const auto first =
+      block::first_to_merge(sizes, std::ranges::any_of(above, &catalog::FrozenLayer::merged));
+  return first ? above.subspan(*first) : Run{};
+}
+
+void make_shallow(Host& host, std::optional<LayerId> top, std::optional<LayerId> floor) {
+  for (;;) {
+    const auto stack = host.catalog.begin().stack_between(top, floor);
+    const Run due = stack.size() > kMostOpenLayers ? run_due(stack) : Run{};
+    if (due.empty()) return;
+    add_shortcut(host, due, catalog::now_in_milliseconds() + kShallowMilliseconds,
+                 [](std::uint64_t, std::uint64_t) {});
+  }
+}
+
+void make_shallow(Host& host, std::optional<catalog::SnapshotId> snapshot) {
+  if (!snapshot) return;
+  const auto top = host.catalog.begin().snapshot(*snapshot).top_layer;
+  make_shallow(host, top);
+}
+
+}  // namespace lamella::host

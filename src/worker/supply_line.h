@@ -1,0 +1,57 @@
+#pragma once
+#include <chrono>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "block/supplier.h"
+#include "os/event_loop.h"
+
+namespace lamella::worker {
+
+// Asks the daemon for absent blocks. What is unanswered when a daemon goes is asked of the next.
+class SupplyLine final : public block::Supplier {
+ public:
+  explicit SupplyLine(os::EventLoop& loop) : loop_(loop) {}
+
+  void connect(os::Fd socket, std::chrono::milliseconds patience);
+  // Fails what waits, and all that is asked from now on.
+  void close();
+
+  void supply(std::span<const block::Need> needs, std::function<void(int)> done) override;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Waiter {
+    std::size_t unanswered;
+    std::function<void(int)> done;
+    int cause = 0;
+  };
+  struct Question {
+    block::Need need;
+    std::shared_ptr<Waiter> waiter;
+    Clock::time_point asked;
+    // Its layer has been replaced, so it is retried at the next tick, on the new stack with luck.
+    bool put_off = false;
+  };
+
+  void send_unsent();
+  void receive();
+  void settle(std::uint64_t tag, int cause);
+  void tick();
+  void keep_ticking();
+
+  os::EventLoop& loop_;
+  os::Fd socket_;
+  os::EventLoop::Watch watch_;
+  std::chrono::milliseconds patience_{120'000};
+  bool closed_ = false;
+
+  std::map<std::uint64_t, Question> questions_;
+  std::uint64_t next_tag_ = 1;
+  std::uint64_t first_unsent_ = 1;
+  std::optional<os::EventLoop::Timer> timer_;
+};
+
+}  // namespace lamella::worker
