@@ -7,6 +7,7 @@
 #include "api/drives.h"
 #include "api/fields.h"
 #include "api/file_routes.h"
+#include "api/guest_routes.h"
 #include "api/mount_routes.h"
 #include "host/attachments.h"
 #include "host/disks.h"
@@ -39,6 +40,7 @@ Json summary_json(const host::Summary& summary) {
           {"size_bytes", summary.size_bytes},
           {"changed_bytes", summary.changed_bytes},
           {"created", fmt::format("{:%FT%TZ}", fmt::gmtime(summary.created / 1000))},
+          {"checkpoint", summary.is_checkpoint},
           {"attached", summary.attached}};
 }
 
@@ -66,6 +68,7 @@ Json get_status(const Call& call) {
           {"disks", status.disks},
           {"snapshots", status.snapshots},
           {"free_bytes", status.free_bytes},
+          {"guests", guests_json(call.host)},
           {"attachments", array_of(status.attachments, serving_json)}};
 }
 
@@ -79,6 +82,8 @@ Json get_ref(const Call& call, const std::string& ref) {
   json["config"] = Json::parse(details.config.value_or("null"));
   json["worker_pid"] =
       details.attachments.empty() ? Json() : or_null(details.attachments[0].worker_pid);
+  json["guest"] = guest_json(call.host, ref);
+  json["memory"] = memory_json(call.host, ref);
   json["attachments"] = array_of(details.attachments, serving_json);
   return json;
 }
@@ -133,7 +138,10 @@ Json post_create(const Call& call) {
   const auto sized = host::create_disks(call.host, names, fields.maybe_text("from"),
                                         fields.maybe_number("size_bytes"),
                                         {fields.flag("capacity_only"), call.progress});
-  return array_of(names, [&](const std::string& name) { return sized_json(name, sized); });
+  return array_of(names, [&](const std::string& name) {
+    return noting_memory(call.host, fields.maybe_text("from").value_or(""),
+                         sized_json(name, sized));
+  });
 }
 
 Json post_resize(const Call& call) {
@@ -156,7 +164,8 @@ Json post_snapshot(const Call& call) {
 Json post_rollback(const Call& call) {
   const Fields fields{call.body, {"name", "discard"}};
   const auto saved = host::roll_back(call.host, fields.text("name"), fields.flag("discard"));
-  return {{"name", fields.text("name")}, {"saved", or_null(saved)}};
+  return noting_memory(call.host, fields.text("name"),
+                       {{"name", fields.text("name")}, {"saved", or_null(saved)}});
 }
 
 Json post_tag(const Call& call) {
@@ -239,6 +248,9 @@ std::string unescaped(std::string_view spelled) {
 Json route(const std::string& method, const std::string& target, const Call& call) {
   for (const Route& known : kRoutes) {
     if (known.method == method && known.target == target) return known.handle(call);
+  }
+  if (const auto handle = guest_route(target); handle != nullptr && method == "POST") {
+    return handle(call);
   }
   constexpr std::string_view kRefs = "/v1/refs/";
   if (method == "GET" && target.starts_with(kRefs)) {

@@ -82,6 +82,7 @@ void add_disk_commands(CommandLine& line);
 void add_attach_commands(CommandLine& line);
 void add_mount_commands(CommandLine& line);
 void add_guest_commands(CommandLine& line);
+void add_checkpoint_commands(CommandLine& line);
 void add_file_commands(CommandLine& line);
 void add_listing_commands(CommandLine& line);
 void add_daemon_commands(CommandLine& line);

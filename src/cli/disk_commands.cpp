@@ -19,6 +19,12 @@ std::string_view growth_text(const Json& disk) {
   return "";
 }
 
+std::string_view memory_text(const Json& answer) {
+  return answer.contains("memory_left_out")
+             ? "; that is the checkpoint's disk alone, and 'lamella restore' resumes its memory too"
+             : "";
+}
+
 int create(Session& session, const std::vector<std::string>& names,
            const std::optional<std::string>& from, const std::optional<std::string>& size,
            bool capacity_only = false) {
@@ -26,8 +32,9 @@ int create(Session& session, const std::vector<std::string>& names,
                                                           {"from", from ? Json(*from) : Json()},
                                                           {"size_bytes", size_field(size)},
                                                           {"capacity_only", capacity_only}})) {
-    session.report(disk, fmt::format("created {}: {}{}", disk["name"].get<std::string>(),
-                                     size_text(disk["size_bytes"]), growth_text(disk)));
+    session.report(
+        disk, fmt::format("created {}: {}{}{}", disk["name"].get<std::string>(),
+                          size_text(disk["size_bytes"]), growth_text(disk), memory_text(disk)));
   }
   return 0;
 }
@@ -70,7 +77,7 @@ void add_rollback(CommandLine& line) {
     const Json result = session.api.post("/v1/rollback", {{"name", name}, {"discard", discard}});
     std::string text = "rolled back to " + name;
     if (!discard) text += "; the abandoned state is " + result["saved"].get<std::string>();
-    return session.report(result, text);
+    return session.report(result, text.append(memory_text(result)));
   });
 }
 

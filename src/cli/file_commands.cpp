@@ -89,7 +89,7 @@ Json copy_in_request(const std::string& source, const std::string& target) {
 }
 
 void add_copy(CommandLine& line) {
-  Command& command = line.add("cp", "Copy files out of any REF, or into a detached disk");
+  Command& command = line.add("cp", "Copy files out of any REF, or into a disk or its guest");
   const auto& source = command.argument("SOURCE", "REF:PATH, or a file or directory of the host");
   const auto& target = command.argument("DEST", "A path of the host, or DISK:PATH");
   const auto& owner =

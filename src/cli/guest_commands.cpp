@@ -1,13 +1,14 @@
-// run and doctor.
+// run, exec, stop and doctor.
 #include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "catalog/names.h"
 #include "cli/command_line.h"
+#include "cli/keeper_process.h"
 #include "cli/output.h"
-#include "os/on_exit.h"
 #include "os/size_text.h"
 #include "vm/host_checks.h"
+#include "vm/keeper_client.h"
 #include "vm/run.h"
 
 namespace lamella::cli {
@@ -33,19 +34,16 @@ bool parse_network(const std::string& text) {
   return text == "user";
 }
 
-void detach(const Session& session, const os::Path& socket) {
-  try {
-    session.api.post("/v1/detach", {{"path", socket}, {"force", true}});
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::not_found) throw;  // Somebody else has detached it.
-  }
+Json inspect_ref(const Session& session, const std::string& ref) {
+  catalog::Ref::parse(ref);  // A valid one needs no escaping.
+  return session.api.get("/v1/refs/" + ref);
 }
 
 // Fills in what the user left open from the config of the image that `ref` descends from.
-void apply_image_config(const Session& session, const std::string& ref, vm::RunOptions& options) {
+void apply_image_config(const Session& session, const std::string& ref,
+                        vm::CommandOptions& options) {
   using Texts = std::vector<std::string>;
-  catalog::Ref::parse(ref);  // A valid one needs no escaping.
-  const Json config = session.api.get("/v1/refs/" + ref)["config"];
+  const Json config = inspect_ref(session, ref)["config"];
   const auto setting = [&]<typename Value>(const char* key, const Value& otherwise) {
     return config.contains(key) && !config[key].is_null() ? config[key].get<Value>() : otherwise;
   };
@@ -63,61 +61,124 @@ void apply_image_config(const Session& session, const std::string& ref, vm::RunO
   options.variables.insert(options.variables.begin(), variables.begin(), variables.end());
 }
 
-int run_guest(const Session& session, const std::string& ref, vm::RunOptions options) {
-  const auto notice = [&session](const std::string& text) {
+vm::BootPlan plan_with_notices(const Session& session, const vm::RunOptions& options) {
+  return vm::plan_boot(options, [&session](const std::string& text) {
     const std::string line =
         session.json ? Json{{"notice", text}}.dump(-1, ' ', false, Json::error_handler_t::replace)
                      : "lamella: " + printable(text);
     fmt::print(stderr, "{}\n", line);
-  };
-  vm::check_options(options);
-  apply_image_config(session, ref, options);
-  // The lease ends the attachment, and so removes the socket and any fork, if we are killed.
-  const os::Path socket = session.root.path() / ("guest-" + os::random_hex(12) + ".sock");
-  session.api.post("/v1/attach", {{"ref", ref},
-                                  {"transport", "vhost-user"},
-                                  {"path", socket},
-                                  {"leased", true},
-                                  {"throwaway", true}});
-  OnExit detach_after_failure{[&] {
-    try {
-      detach(session, socket);
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first failure is told.
-    }
-  }};
-  const int status = vm::run_guest(options, socket, notice);
-  detach_after_failure.dismiss();
-  detach(session, socket);
+  });
+}
+
+int run_attended(const Session& session, const std::string& ref, const vm::RunOptions& options,
+                 const vm::CommandOptions& command) {
+  const vm::BootPlan plan = plan_with_notices(session, options);
+  const vm::DiskTransport transport = plan.vmm->transport(false);
+  GuestDisk disk{session, ref, transport};
+  auto machine = plan.boot(disk.directory(), transport);
+  disk.record(*machine, {.vmm = options.vmm, .machine = {plan.settings}});
+  const int status = vm::run_to_the_end(*machine, disk.directory(), plan.settings.network,
+                                        vm::defaults_for(command), vm::command_for(command));
+  machine.reset();
+  disk.detach();
   return status;
 }
+
+int run_detached(const Session& session, const std::string& ref, const vm::RunOptions& options,
+                 const vm::CommandOptions& command) {
+  const vm::BootPlan plan = plan_with_notices(session, options);
+  const vm::DiskTransport transport = plan.vmm->transport(true);
+  DetachedGuests guests{session};
+  guests.start(
+      {.ref = ref,
+       .vmm = options.vmm,
+       .settings = plan.settings,
+       .transport = transport,
+       .start = [&](const GuestDisk& disk) { return plan.boot(disk.directory(), transport); },
+       .defaults = vm::defaults_for(command)});
+  const Json guest = guests.release().at(0);
+  return session.report(guest, guest["name"]);
+}
+
+// The options that run and exec share.
+class CommandFlags {
+ public:
+  CommandFlags(Command& command, const std::string& whose, const std::string& words)
+      : variables_(command.repeated_option(
+            "--env", "NAME[=VALUE]",
+            "Set a variable, or pass on the host's value; may be repeated")),
+        user_(command.option("--user", "USER[:GROUP]",
+                             "Who runs the command (default: " + whose + ", or root)")),
+        directory_(command.option("--workdir", "DIR",
+                                  "Where the command starts (default: " + whose + ", or /)")),
+        words_(
+            command.words_after_dashes("the command and its arguments (default: " + words + ")")) {
+    command.fails_with(kRunFailed);
+  }
+
+  vm::CommandOptions parsed() const {
+    vm::guest_environment(variables_);
+    return {words_, variables_, user_.value_or(""), directory_.value_or("")};
+  }
+
+ private:
+  const std::vector<std::string>& variables_;
+  const std::optional<std::string>& user_;
+  const std::optional<std::string>& directory_;
+  const std::vector<std::string>& words_;
+};
 
 void add_run(CommandLine& line) {
   Command& command = line.add("run", "Boot a guest on a disk and run a command in it");
   const auto& ref = command.argument("REF", "A disk, or an image or snapshot to use a fork of");
+  const auto& detach =
+      command.flag("-d,--detach", "Leave the guest running, and print the name of its disk");
+  const auto& vmm = command.option("--vmm", "qemu|firecracker", "The VMM (default: qemu)");
   const auto& memory = command.option("--memory", "S", "The guest's memory (default: 1G)");
   const auto& cpus = command.option("--cpus", "N", "The guest's CPUs (default: 1)");
-  const auto& variables = command.repeated_option(
-      "--env", "NAME[=VALUE]", "Set a variable, or pass on the host's value; may be repeated");
-  const auto& user = command.option("--user", "USER[:GROUP]",
-                                    "Who runs the command (default: the image's, or root)");
-  const auto& directory =
-      command.option("--workdir", "DIR", "Where the command starts (default: the image's, or /)");
   const auto& network = command.option("--net", "user|none", "The network (default: user)");
   const auto& kernel =
       command.option("--kernel", "PATH", "The kernel to boot (default: Debian's cloud kernel)");
-  const auto& words = command.words_after_dashes(
-      "the command and its arguments (default: the image's, or a shell)");
-  command.fails_with(kRunFailed);
-  command.on_run([&](Session& session) {
-    vm::RunOptions options{.command = words,
-                           .variables = variables,
-                           .user = user.value_or(""),
-                           .directory = directory.value_or(""),
-                           .kernel = kernel};
+  const CommandFlags flags{command, "the image's", "the image's, or a shell"};
+  command.on_run([&, flags](Session& session) {
+    vm::RunOptions options{.kernel = kernel};
+    if (vmm) options.vmm = *vmm;
     if (memory) options.memory_bytes = parse_size(*memory);
     if (cpus) options.cpus = parse_cpus(*cpus);
     if (network) options.network = parse_network(*network);
-    return run_guest(session, ref, options);
+    vm::check_options(options);
+    vm::CommandOptions wanted = flags.parsed();
+    apply_image_config(session, ref, wanted);
+    return (detach ? run_detached : run_attended)(session, ref, options, wanted);
+  });
+}
+
+void add_exec(CommandLine& line) {
+  Command& command = line.add("exec", "Run a command in a guest that is running");
+  const auto& disk = command.argument("DISK", "The guest's disk");
+  const CommandFlags flags{command, "the guest's", "a shell"};
+  command.on_run([&, flags](Session& session) {
+    const vm::GuestCommand wanted = vm::command_for(flags.parsed());
+    const Json guest = inspect_ref(session, disk).value("guest", Json());
+    if (guest.is_null()) {
+      fail(ErrorCode::not_found,
+           "no guest of Lamella's runs on '{0}'; start one with 'lamella run {0} --detach'", disk);
+    }
+    return vm::run_session(vm::connect_to_keeper(guest["directory"].get<std::string>()), wanted);
+  });
+}
+
+void add_stop(CommandLine& line) {
+  Command& command = line.add("stop", "End a guest, once it has unmounted its disk");
+  const auto& disks = command.arguments("DISK", "The guests' disks");
+  const auto& force = command.flag("-f,--force", "Cut its power: what it has not synced is lost");
+  command.fails_with(kRunFailed);
+  command.on_run([&](Session& session) {
+    for (const std::string& disk : disks) {
+      session.report(session.api.post("/v1/stop", {{"name", disk}, {"force", force}}),
+                     "stopped " + disk);
+    }
+    return 0;
   });
 }
 
@@ -148,6 +209,8 @@ void add_doctor(CommandLine& line) {
 
 void add_guest_commands(CommandLine& line) {
   add_run(line);
+  add_exec(line);
+  add_stop(line);
   add_doctor(line);
 }
 

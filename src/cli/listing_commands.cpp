@@ -20,12 +20,38 @@ std::string route_for(const std::string& ref) {
   return "/v1/refs/" + ref;
 }
 
+std::string kind_text(const Json& one) {
+  return one.value("checkpoint", false) ? "checkpoint" : one["kind"];
+}
+
+std::string guest_text(const Json& guest) {
+  if (!guest.contains("vmm")) return "starting";
+  return fmt::format("{} (pid {}), {} of memory{}", text_of(guest["vmm"]),
+                     text_of(guest["vmm_pid"]), size_text(guest["memory_bytes"]),
+                     guest["detached"] == true ? ", detached" : "");
+}
+
+void add_guest_rows(const Json& one, std::vector<Row>& rows) {
+  if (const Json guest = one.value("guest", Json()); !guest.is_null()) {
+    rows.push_back({"guest", guest_text(guest)});
+  }
+  if (const Json memory = one.value("memory", Json()); memory.contains("problem")) {
+    rows.push_back({"memory", memory["problem"]});
+  } else if (!memory.is_null()) {
+    rows.push_back({"memory", fmt::format("{}, {} changed", size_text(memory["size_bytes"]),
+                                          size_text(memory["changed_bytes"]))});
+    rows.push_back(
+        {"saved by", fmt::format("{} {}, under {}", text_of(memory["vmm"]),
+                                 text_of(memory["vmm_version"]), text_of(memory["cpu"]))});
+  }
+}
+
 std::string summaries_table(const Json& summaries) {
   std::vector<Row> rows{{"NAME", "KIND", "SIZE", "CHANGED", "CREATED", "STATE"}};
   for (const Json& one : summaries) {
     const auto names = one.value("names", std::vector{text_of(one["name"])});
     rows.push_back({names.empty() ? "(nameless)" : fmt::format("{}", fmt::join(names, ", ")),
-                    one["kind"], size_text(one["size_bytes"]), size_text(one["changed_bytes"]),
+                    kind_text(one), size_text(one["size_bytes"]), size_text(one["changed_bytes"]),
                     one["created"], one["attached"] == true ? "attached" : ""});
   }
   return table(rows);
@@ -78,7 +104,7 @@ void add_inspect(CommandLine& line) {
   command.on_run([&](Session& session) {
     const Json one = session.api.get(route_for(ref));
     std::vector<Row> fields{{"name", one["name"]},
-                            {"kind", one["kind"]},
+                            {"kind", kind_text(one)},
                             {"size", fmt::format("{} ({} bytes)", size_text(one["size_bytes"]),
                                                  text_of(one["size_bytes"]))},
                             {"changed", size_text(one["changed_bytes"])},
@@ -86,6 +112,7 @@ void add_inspect(CommandLine& line) {
                             {"depth", text_of(one["depth"])},
                             {"created", one["created"]}};
     add_config_rows(one["config"], fields);
+    add_guest_rows(one, fields);
     return session.report(one, details_text(fields, one["attachments"]));
   });
 }
@@ -98,6 +125,9 @@ void add_status(CommandLine& line) {
       fields.push_back({key, text_of(status[key])});
     }
     fields.push_back({"free", size_text(status["free_bytes"])});
+    for (const Json& guest : status.value("guests", Json::array())) {
+      fields.push_back({"guest", text_of(guest["name"]) + ": " + guest_text(guest)});
+    }
     return session.report(status, details_text(fields, status["attachments"]));
   });
 }

@@ -8,6 +8,7 @@ int main(int argc, char** argv) {
   add_attach_commands(line);
   add_mount_commands(line);
   add_guest_commands(line);
+  add_checkpoint_commands(line);
   add_file_commands(line);
   add_listing_commands(line);
   add_daemon_commands(line);

@@ -6,6 +6,7 @@
 
 #include "catalog/names.h"
 #include "host/file_mount.h"
+#include "host/guest_files.h"
 #include "host/merging.h"
 #include "host/mounts.h"
 #include "host/naming.h"
@@ -219,6 +220,7 @@ void detach_everything(Host& host) {
 
 void resume_attachments(Host& host) {
   const auto attachments = host.catalog.begin().attachments();
+  sweep_guest_files(host.root, attachments);
   for (const Attachment& attachment : attachments) {
     host.workers.add(attachment);
     try {

@@ -5,10 +5,12 @@
 #include "block/blocking_disk.h"
 #include "block/difference.h"
 #include "host/attachments.h"
+#include "host/guests.h"
 #include "host/naming.h"
 #include "host/pictures.h"
 #include "host/snapshots.h"
 #include "image/files/names.h"
+#include "image/files/parser_process.h"
 #include "image/files/source_tree.h"
 
 namespace lamella::host {
@@ -36,7 +38,8 @@ Copied fill_layer(const std::shared_ptr<block::LiveLayer>& layer, const Pictures
     disk.write(record.value, std::as_bytes(std::span{record.payload}));
   };
   ParserProcess parser{{"insert", request.path, request.owner}, pictures, write, progress};
-  const Copied copied = send_source(request.source, request.contents_only, parser);
+  const Copied copied = send_source(request.source, request.contents_only,
+                                    [&](const Record& record) { parser.send(record); });
   parser.finish();
   check(layer->seal(), "cannot sync the copy");
   return copied;
@@ -118,6 +121,9 @@ Copied copy_out(Host& host, const std::string& ref, const std::string& path,
 }
 
 Copied copy_in(Host& host, const CopyIn& request, const Progress& progress) {
+  if (const auto guest = guest_on(host, request.disk)) {
+    return copy_into_guest(*guest, request, progress);
+  }
   const auto guard = host.locks.lock({request.disk});
   {
     auto transaction = host.catalog.begin();

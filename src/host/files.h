@@ -34,7 +34,7 @@ struct CopyIn {
   std::string owner;
 };
 
-// The disk must be detached. It gains all of the copy, or none.
+// A detached disk gains all of the copy, or none. One that has our guest gains it through that.
 Copied copy_in(Host& host, const CopyIn& request, const Progress& progress);
 
 }  // namespace lamella::host

@@ -195,6 +195,11 @@ std::optional<catalog::FrozenLayer> LayerFiles::describe(LayerId id) const {
   return catalog::FrozenLayer{id, block::start_of(layer->header().data_blocks)};
 }
 
+void LayerFiles::write_back(LayerId id) const {
+  // An error shows on every descriptor that was open, so the worker's own sync will report it.
+  ::fdatasync(os::open_file(path_of(id, kData), O_RDONLY).get());
+}
+
 std::uint64_t LayerFiles::allocated_bytes(LayerId id) const {
   struct stat info{};
   if (::stat(path_of(id, kData).c_str(), &info) != 0) return 0;

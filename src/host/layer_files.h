@@ -77,6 +77,8 @@ class LayerFiles {
   // Returns once the absent blocks have been present, or throws. Set before any layer is read.
   std::function<void(const block::Need&)> fetch;
 
+  // Starts and awaits the writing of an open layer's data, so that its next flush has less to do.
+  void write_back(LayerId id) const;
   // Seals a layer that no worker has open.
   void seal(LayerId id) const;
   // The record of a sealed layer, or none if it is empty.

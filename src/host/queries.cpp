@@ -12,8 +12,12 @@ Kind kind_of(const std::string& name) {
   return name.empty() || name.find('@') != std::string::npos ? Kind::snapshot : Kind::image;
 }
 
-Summary summarize(const std::string& name, const catalog::Snapshot& snapshot) {
-  return {name, kind_of(name), snapshot.size_bytes, snapshot.changed_bytes, snapshot.created};
+Summary summarize(catalog::Transaction& transaction, const std::string& name,
+                  const catalog::Snapshot& snapshot) {
+  Summary summary{name, kind_of(name), snapshot.size_bytes, snapshot.changed_bytes,
+                  snapshot.created};
+  summary.is_checkpoint = transaction.checkpoint_of(snapshot.id).has_value();
+  return summary;
 }
 
 Summary summarize(const Host& host, const catalog::Disk& disk) {
@@ -26,7 +30,8 @@ Summary summarize(const Host& host, const catalog::Disk& disk) {
 
 Summary summarize(const Host& host, catalog::Transaction& transaction, const std::string& ref,
                   const Named& named) {
-  Summary summary = named.disk ? summarize(host, *named.disk) : summarize(ref, *named.snapshot);
+  Summary summary =
+      named.disk ? summarize(host, *named.disk) : summarize(transaction, ref, *named.snapshot);
   summary.attached = !transaction.attachments_of(ref).empty();
   return summary;
 }
@@ -42,7 +47,7 @@ std::vector<Summary> list(Host& host) {
   std::vector<Summary> all;
   for (const auto& disk : transaction.disks()) all.push_back(summarize(host, disk));
   for (const auto& named : transaction.snapshot_names()) {
-    all.push_back(summarize(named.name, transaction.snapshot(named.snapshot)));
+    all.push_back(summarize(transaction, named.name, transaction.snapshot(named.snapshot)));
   }
   std::set<std::string> attached;
   for (const auto& attachment : transaction.attachments()) attached.insert(attachment.name);
@@ -83,7 +88,7 @@ std::vector<Ancestor> history(Host& host, const std::string& ref) {
   for (auto id = parent_of(named); id;) {
     const catalog::Snapshot snapshot = transaction.snapshot(*id);
     auto names = transaction.names_of(*id);
-    Summary summary = summarize(names.empty() ? "" : names[0], snapshot);
+    Summary summary = summarize(transaction, names.empty() ? "" : names[0], snapshot);
     summary.attached = !transaction.attachments_of(summary.name).empty();
     line.push_back({std::move(summary), std::move(names)});
     id = snapshot.parent;

@@ -19,6 +19,7 @@ struct Summary {
   std::uint64_t changed_bytes = 0;
   std::int64_t created = 0;
   bool attached = false;
+  bool is_checkpoint = false;
 };
 
 struct AttachmentStatus {

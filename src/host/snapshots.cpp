@@ -96,7 +96,7 @@ void freeze(Host& host, catalog::Transaction& transaction, Cut& cut) {
   transaction.put_disk(disk);
 }
 
-void cut_and_commit(Host& host, std::span<Cut> cuts) {
+void cut_and_commit(Host& host, std::span<Cut> cuts, const SnapshotSteps* steps = nullptr) {
   for (Cut& cut : cuts) {
     if (!cut.attachment) continue;
     sync_directory_mount(host.workers, *cut.attachment);
@@ -112,7 +112,9 @@ void cut_and_commit(Host& host, std::span<Cut> cuts) {
     cut.pending = LayerId{status.live_layer} == cut.disk.live_layer;
   }
   record_next_layers(host, cuts);
-  const bool one_instant = switch_layers(host, cuts);
+  bool one_instant = false;
+  const auto cut_all = [&] { one_instant = switch_layers(host, cuts); };
+  steps != nullptr ? steps->around_cut(cut_all) : cut_all();
 
   std::vector<LayerId> sealed;
   for (Cut& cut : cuts) {
@@ -128,8 +130,10 @@ void cut_and_commit(Host& host, std::span<Cut> cuts) {
     fail(ErrorCode::busy, "the disks were too slow to stop at one instant; try again");
   }
 
+  if (steps != nullptr) steps->once_durable();
   auto transaction = host.catalog.begin();
   for (Cut& cut : cuts) freeze(host, transaction, cut);
+  if (steps != nullptr) steps->before_commit(transaction, cuts[0].taken.snapshot);
   transaction.commit();
   for (const LayerId id : sealed) host.layers.drop_working_state(id);
   for (const Cut& cut : cuts) host.flattener.consider(cut.disk.name);
@@ -169,6 +173,20 @@ std::vector<TakenSnapshot> take_snapshots(Host& host, const std::vector<std::str
   return taken;
 }
 
+TakenSnapshot take_snapshot_with(Host& host, const std::string& ref, const SnapshotSteps& steps) {
+  const std::string disk = catalog::Ref::parse(ref).base;
+  Cut cut = [&] {
+    auto transaction = host.catalog.begin();
+    Cut named = cut_for(transaction, disk);
+    named.name = ref == disk ? unused_name(transaction, disk, "") : ref;
+    transaction.require_unused(named.name);
+    return named;
+  }();
+  finish_interrupted(host, cut);
+  cut_and_commit(host, {&cut, 1}, &steps);
+  return std::move(cut.taken);
+}
+
 catalog::Snapshot still_picture(Host& host, const std::string& ref) {
   std::optional<Cut> cut;
   {
@@ -192,6 +210,11 @@ std::optional<std::string> roll_back(Host& host, const std::string& ref, bool di
   if (disk == ref) {
     fail(ErrorCode::invalid, "'{0}' names no snapshot; write {0}@NAME, as 'lamella ls' shows", ref);
   }
+  return roll_back_to(host, disk, ref, discard);
+}
+
+std::optional<std::string> roll_back_to(Host& host, const std::string& disk, const std::string& ref,
+                                        bool discard) {
   const auto guard = host.locks.lock({disk, ref});
   std::optional<Cut> cut;
   catalog::Snapshot target;

@@ -1,5 +1,6 @@
 #pragma once
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,11 +18,25 @@ struct TakenSnapshot {
 // Each ref is DISK or DISK@NAME. All the disks are cut at one instant.
 std::vector<TakenSnapshot> take_snapshots(Host& host, const std::vector<std::string>& refs);
 
+// A checkpoint's part in the snapshot of an attached disk. If a step throws, there is no name.
+struct SnapshotSteps {
+  // Must call `cut` once. That is the snapshot's instant, and waits for no sync.
+  std::function<void(const std::function<void()>& cut)> around_cut;
+  std::function<void()> once_durable;
+  std::function<void(catalog::Transaction&, const catalog::Snapshot&)> before_commit;
+};
+
+// Needs the disk's lock.
+TakenSnapshot take_snapshot_with(Host& host, const std::string& ref, const SnapshotSteps& steps);
+
 // What `ref` holds now: for a disk, a nameless snapshot that becomes its parent. Needs the lock on
 // `ref`, and lasts at least as long as that is held.
 catalog::Snapshot still_picture(Host& host, const std::string& ref);
 
 // Returns the name under which the abandoned state was saved, unless `discard`.
 std::optional<std::string> roll_back(Host& host, const std::string& ref, bool discard);
+// The same to any snapshot.
+std::optional<std::string> roll_back_to(Host& host, const std::string& disk, const std::string& ref,
+                                        bool discard);
 
 }  // namespace lamella::host

@@ -9,6 +9,7 @@
 
 #include "host/directory_mount.h"
 #include "host/file_mount.h"
+#include "host/guest_files.h"
 #include "os/mapping.h"
 #include "os/on_exit.h"
 #include "os/socket.h"
@@ -88,6 +89,7 @@ void Workers::remove(const Attachment& attachment) {
     ::unlink(attachment.path.c_str());
   }
   ::unlink(root_.worker_socket(number_of(attachment)).c_str());
+  remove_guest_files(root_, attachment);
   const std::scoped_lock lock{mutex_};
   entries_.erase(attachment.id);
   ::eventfd_write(changes_.get(), 1);

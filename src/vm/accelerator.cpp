@@ -7,7 +7,8 @@
 #include <cstdlib>
 
 #include "os/error.h"
-#include "vm/channel.h"
+#include "vm/link.h"
+#include "vm/terminal.h"
 
 namespace lamella::vm {
 namespace {
@@ -59,19 +60,21 @@ std::optional<bool> remembered_kvm_trial(const Kernel& kernel) {
 }
 
 bool try_kvm(const Qemu& qemu, const Kernel& kernel, int initramfs) {
-  Machine machine = start_qemu(qemu, {.kernel = kernel.image,
-                                      .initramfs = initramfs,
-                                      .memory_bytes = kTrialMemory,
-                                      .accelerator = Accelerator::kvm});
-  Channel channel{machine.port()};
+  const auto machine =
+      start_qemu(qemu, {.settings = {.memory_bytes = kTrialMemory, .accelerator = Accelerator::kvm},
+                        .kernel = kernel.image,
+                        .initramfs = initramfs});
+  const SignalWatch without_sigpipe{SIGPIPE};
+  Link link{1};
+  link.connect(machine->connect_port());
   const auto deadline = std::chrono::steady_clock::now() + kTrialPatience;
-  while (!channel.closed() && std::chrono::steady_clock::now() < deadline) {
-    std::array events{channel.wanted(), machine.console().wanted(), machine.log().wanted()};
+  while (link.connected() && std::chrono::steady_clock::now() < deadline) {
+    std::array events{link.wanted(), machine->console().wanted(), machine->log().wanted()};
     ::poll(events.data(), events.size(), 100);
-    machine.console().pump();
-    machine.log().pump();
-    channel.transfer();
-    if (const auto frame = channel.receive()) return frame->kind == FrameKind::hello;
+    machine->console().pump();
+    machine->log().pump();
+    link.transfer();
+    if (link.receive()) return true;
   }
   return false;
 }

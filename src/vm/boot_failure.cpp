@@ -45,16 +45,16 @@ std::string last_line(std::string_view text) {
 }
 
 std::string explain_failure(std::string_view console, std::string_view vmm_log,
-                            std::optional<int> vmm_status, bool booted) {
+                            std::optional<int> vmm_status, bool booted, std::string_view vmm) {
   const std::string_view next =
       booted ? "what it had not synced is lost" : "run `lamella doctor`, or try another --kernel";
   if (vmm_status > kKilledBase) {
-    return fmt::format("QEMU was killed by signal {}; what the guest had not synced is lost",
+    return fmt::format("{} was killed by signal {}; what the guest had not synced is lost", vmm,
                        *vmm_status - kKilledBase);
   }
   // QEMU exits with 0 after SIGTERM.
   if (vmm_status && (*vmm_status != 0 || mentions(vmm_log, "terminating on signal"))) {
-    return fmt::format("QEMU stopped ({}); {}", last_line(vmm_log),
+    return fmt::format("{} stopped ({}); {}", vmm, last_line(vmm_log),
                        booted ? "what the guest had not synced is lost"
                               : "check the options, or run `lamella doctor`");
   }

@@ -14,6 +14,7 @@ std::string last_line(std::string_view text);
 
 // Why a guest ended before its time. `vmm_status` is empty if the VMM was still running.
 std::string explain_failure(std::string_view console, std::string_view vmm_log,
-                            std::optional<int> vmm_status, bool booted);
+                            std::optional<int> vmm_status, bool booted,
+                            std::string_view vmm = "QEMU");
 
 }  // namespace lamella::vm

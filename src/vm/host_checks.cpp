@@ -183,6 +183,7 @@ std::vector<HostCheck> check_host(const os::Path& root) {
           check_companion("lamella-files"),
           check_companion("lamella-import"),
           check_companion("lamella-init"),
+          check_companion("lamella-resume"),
           perform("qemu", check_qemu),
           perform("kernel", check_kernel),
           perform_optional("kvm", check_kvm),

@@ -54,6 +54,7 @@ std::string make_initramfs(std::string_view init, const Kernel& kernel) {
   // File systems ask for their checksum by name at run time, so it is not among what they list.
   const std::map<std::string, std::vector<std::string>> drivers{
       {"base", {"virtio_mmio", "virtio_console", "virtio_blk"}},
+      {"vsock", {"vmw_vsock_virtio_transport"}},
       {"network", {"virtio_net"}},
       {"ext4", {"crc32c_generic", "ext4"}},
       {"xfs", {"crc32c_generic", "xfs"}},

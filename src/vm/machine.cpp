@@ -1,9 +1,13 @@
 #include "vm/machine.h"
 
+#include <fcntl.h>
+#include <sys/socket.h>
+
 #include <array>
 #include <cerrno>
 #include <csignal>
 
+#include "os/error.h"
 #include "vm/boot_failure.h"
 
 namespace lamella::vm {
@@ -30,11 +34,12 @@ void Tail::pump() {
   if (text_.size() > 2 * kTailBytes) text_.erase(0, text_.size() - kTailBytes);
 }
 
-Machine::Machine(os::Process vmm, os::Fd port, os::Fd console, os::Fd log)
-    : vmm_(std::move(vmm)),
-      port_(std::move(port)),
-      console_(std::move(console)),
-      log_(std::move(log)) {}
+Machine::Machine(Parts parts)
+    : title_(std::move(parts.title)),
+      vmm_(std::move(parts.vmm)),
+      console_(std::move(parts.console)),
+      log_(std::move(parts.log)),
+      connect_port_(std::move(parts.connect_port)) {}
 
 Machine::~Machine() {
   vmm_.signal(SIGKILL);
@@ -47,7 +52,23 @@ std::string Machine::explain_failure(bool booted) {
   if (vmm_.ends_within(std::chrono::seconds{5})) status = vmm_.wait();
   console_.pump();
   log_.pump();
-  return vm::explain_failure(console_.text(), log_.text(), status, booted);
+  return vm::explain_failure(console_.text(), log_.text(), status, booted, title_);
+}
+
+Pipe make_pipe() {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno("cannot create a pipe");
+  ::fcntl(ends[0], F_SETPIPE_SZ, 1 << 20);
+  return {os::Fd{ends[0]}, os::Fd{ends[1]}};
+}
+
+SocketPair make_socket_pair() {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    fail_errno("cannot create a socket");
+  }
+  ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  return {os::Fd{ends[0]}, os::Fd{ends[1]}};
 }
 
 }  // namespace lamella::vm

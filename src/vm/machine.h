@@ -2,6 +2,7 @@
 #include <poll.h>
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "os/fd.h"
@@ -11,18 +12,36 @@
 namespace lamella::vm {
 
 enum class Accelerator : std::uint8_t { tcg, kvm };
+enum class DiskTransport : std::uint8_t { vhost_user, nbd, file };
 
-// What a VMM is asked to boot.
-struct MachineSpec {
-  os::Path kernel;
-  // A borrowed descriptor.
-  int initramfs = -1;
-  // A vhost-user-blk server. Empty: no disk.
-  os::Path disk_socket;
+// Each machine has a directory of its own, which is its VMM's working directory and is removed with
+// all that it holds. The VMM is given only these relative names, so its state names no host path.
+inline constexpr const char* kDiskName = "disk";
+// QMP, or Firecracker's API. Only a machine that can be checkpointed needs it.
+inline constexpr const char* kControlName = "control.sock";
+
+// With less, Debian's kernel dies before it has a console to complain on.
+inline constexpr std::uint64_t kLeastMemory = std::uint64_t{128} << 20U;
+// The disk has one queue for each.
+inline constexpr unsigned kMostCpus = 64;
+
+// All that a restore needs to make the same machine again.
+struct MachineSettings {
   std::uint64_t memory_bytes = 0;
   unsigned cpus = 1;
   bool network = false;
   Accelerator accelerator = Accelerator::tcg;
+};
+
+// What a VMM is asked to start.
+struct MachineSpec {
+  MachineSettings settings;
+  // Empty: no disk, and no files.
+  os::Path directory;
+  DiskTransport transport = DiskTransport::vhost_user;
+  // A restore has neither. The initramfs is a borrowed descriptor.
+  os::Path kernel;
+  int initramfs = -1;
 };
 
 // Keeps the end of what arrives on a non-blocking descriptor.
@@ -42,13 +61,25 @@ class Tail {
 // A running VMM, whichever it is. It is killed when this goes, or when the process does.
 class Machine {
  public:
-  // The descriptors are non-blocking: the port to init, the kernel's console, the VMM's own output.
-  Machine(os::Process vmm, os::Fd port, os::Fd console, os::Fd log);
+  struct Parts {
+    // As a message names it.
+    std::string title;
+    os::Process vmm;
+    // Non-blocking: the kernel's console, and the VMM's own output.
+    os::Fd console;
+    os::Fd log;
+    // A new non-blocking connection to init, or an empty Fd if there is none to be had yet. While
+    // there is no connection it is called every few milliseconds, so it must not wait long.
+    std::function<os::Fd()> connect_port;
+  };
+
+  explicit Machine(Parts parts);
   Machine(const Machine&) = delete;
   Machine& operator=(const Machine&) = delete;
   ~Machine();
 
-  int port() const { return port_.get(); }
+  const os::Process& vmm() const { return vmm_; }
+  os::Fd connect_port() const { return connect_port_(); }
   // Both must be pumped, or the guest stalls.
   Tail& console() { return console_; }
   Tail& log() { return log_; }
@@ -56,11 +87,31 @@ class Machine {
   // One line on why the guest has gone or fallen silent.
   std::string explain_failure(bool booted);
 
+  // For its first checkpoint: see CaptureOptions::mark.
+  std::string mark;
+
  private:
+  std::string title_;
   os::Process vmm_;
-  os::Fd port_;
   Tail console_;
   Tail log_;
+  std::function<os::Fd()> connect_port_;
 };
+
+struct SocketPair {
+  // Non-blocking.
+  os::Fd ours;
+  os::Fd theirs;
+};
+
+// Blocking, and large enough for bulk data.
+struct Pipe {
+  os::Fd reader;
+  os::Fd writer;
+};
+
+// Both throw Error.
+SocketPair make_socket_pair();
+Pipe make_pipe();
 
 }  // namespace lamella::vm

@@ -1,78 +1,108 @@
 #include "vm/qemu.h"
 
-#include <fcntl.h>
-#include <sys/socket.h>
-
-#include <array>
 #include <chrono>
 #include <sstream>
 #include <thread>
 
 #include "os/error.h"
+#include "os/socket.h"
 #include "os/tool.h"
+#include "vm/accelerator.h"
+#include "vm/boot_failure.h"
+#include "vm/cpu_kind.h"
+#include "vm/qmp.h"
 
 namespace lamella::vm {
 namespace {
 
 constexpr const char* kProgram = "qemu-system-x86_64";
 
-// QEMU gets everything but the disk as a descriptor, so that a run makes no files.
+// QEMU gets everything but the disk as a descriptor.
 constexpr int kPortFd = 3;
 constexpr int kConsoleFd = 4;
-constexpr int kInitramfsFd = 5;
-
-std::string escape_commas(std::string_view text) {
-  std::string escaped;
-  for (const char letter : text) escaped.append(letter == ',' ? 2 : 1, letter);
-  return escaped;
-}
-
-// Under TCG the guest reads the host's cycle counter. Its own calibration of that fails on a busy
-// host, and the boot then hangs, so we tell it the rate and to trust it.
-std::string cycle_rate_option() {
-#ifdef __x86_64__
-  using Clock = std::chrono::steady_clock;
-  struct Sample {
-    Clock::time_point time;
-    std::uint64_t cycles;
-  };
-  const auto sample = [] {
-    for (int tries = 0;; ++tries) {  // Again if we were preempted between the two readings.
-      const Sample taken{Clock::now(), __builtin_ia32_rdtsc()};
-      if (Clock::now() - taken.time < std::chrono::microseconds{5} || tries == 100) return taken;
-    }
-  };
-  const Sample first = sample();
-  std::this_thread::sleep_for(std::chrono::milliseconds{10});
-  const Sample second = sample();
-  const std::chrono::duration<double, std::milli> elapsed = second.time - first.time;
-  return fmt::format(" tsc=reliable tsc_early_khz={:.0f}",
-                     static_cast<double>(second.cycles - first.cycles) / elapsed.count());
-#else
-  return {};
-#endif
-}
+constexpr int kPayloadFd = 5;
+constexpr int kControlFd = 6;
 
 std::string kernel_command_line(Accelerator accelerator) {
   // A panic or a reboot resets the machine at once, which ends QEMU.
   std::string line = "console=ttyS0 quiet panic=-1 reboot=t no_timer_check";
-  if (accelerator == Accelerator::tcg) line += cycle_rate_option();
+  // Under TCG the guest reads the host's cycle counter. Its own calibration of that fails on a busy
+  // host, and the boot then hangs, so we tell it the rate and to trust it.
+  if (const auto rate = accelerator == Accelerator::tcg ? cycle_rate_khz() : 0; rate != 0) {
+    line += fmt::format(" tsc=reliable tsc_early_khz={}", rate);
+  }
   return line;
 }
 
-struct SocketPair {
-  os::Fd ours;
-  os::Fd theirs;
-};
+bool can_be_checkpointed(const MachineSpec& spec) { return spec.transport == DiskTransport::nbd; }
 
-SocketPair make_socket_pair() {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    fail_errno("cannot create a socket");
-  }
-  ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
-  return {os::Fd{ends[0]}, os::Fd{ends[1]}};
+// `payload` is the initramfs, or the stream of a checkpoint.
+std::unique_ptr<Machine> spawn_qemu(const Qemu& qemu, const MachineSpec& spec, int payload) {
+  SocketPair port = make_socket_pair();
+  SocketPair console = make_socket_pair();
+  SocketPair log = make_socket_pair();
+  const os::Fd control =
+      can_be_checkpointed(spec) ? os::listen_at(spec.directory / kControlName) : os::Fd{};
+  os::Process process = os::Process::spawn({
+      .arguments = qemu_arguments(qemu, spec),
+      .descriptors = {-1, log.theirs.get(), log.theirs.get(), port.theirs.get(),
+                      console.theirs.get(), payload, control.get()},
+      .directory = spec.directory,
+      .own_session = true,
+      .dies_with_parent = true,
+  });
+  const auto only_port = std::make_shared<os::Fd>(std::move(port.ours));
+  return std::make_unique<Machine>(Machine::Parts{"QEMU", std::move(process),
+                                                  std::move(console.ours), std::move(log.ours),
+                                                  [only_port] { return std::move(*only_port); }});
 }
+
+class QemuDriver final : public Vmm {
+ public:
+  std::string version() const override {
+    return fmt::format("{}.{}.{}", qemu_.version.major, qemu_.version.minor, qemu_.version.micro);
+  }
+
+  // A vhost-user server writes to the guest's memory behind the back of a checkpoint.
+  DiskTransport transport(bool for_checkpoints) const override {
+    return for_checkpoints ? DiskTransport::nbd : DiskTransport::vhost_user;
+  }
+
+  bool has_user_network() const override { return true; }
+
+  Accelerator choose_accelerator(const Kernel& kernel, int initramfs,
+                                 const Notice& notice) const override {
+    return vm::choose_accelerator(qemu_, kernel, initramfs, notice);
+  }
+
+  std::unique_ptr<Machine> start(const MachineSpec& spec) const override {
+    return start_qemu(qemu_, spec);
+  }
+
+  std::unique_ptr<Machine> restore(const MachineSpec& spec,
+                                   const CheckpointSource& source) const override {
+    Pipe stream = make_pipe();
+    auto machine = spawn_qemu(qemu_, spec, stream.reader.get());
+    stream.reader = {};
+    try {
+      source.stream_to(stream.writer.get());
+      Qmp qmp{spec.directory / kControlName};
+      while (qmp.run_state() == "inmigrate") {
+        std::this_thread::sleep_for(std::chrono::milliseconds{2});
+      }
+      qmp.run("cont");
+    } catch (const Error&) {
+      if (!machine->vmm().ends_within(std::chrono::seconds{2})) throw;
+      machine->log().pump();
+      fail(ErrorCode::failed, "QEMU did not load the checkpoint ({})",
+           last_line(machine->log().text()));
+    }
+    return machine;
+  }
+
+ private:
+  Qemu qemu_ = find_qemu();
+};
 
 }  // namespace
 
@@ -84,6 +114,7 @@ std::optional<QemuVersion> parse_qemu_version(std::string_view text) {
   QemuVersion version;
   char dot = 0;
   if (!(numbers >> version.major >> dot >> version.minor) || dot != '.') return std::nullopt;
+  numbers >> dot >> version.micro;
   return version;
 }
 
@@ -110,8 +141,8 @@ std::vector<std::string> missing_parts(const Qemu& qemu) {
   std::vector<std::string> missing;
   if (list("-machine").find("microvm") == std::string::npos) missing.emplace_back("microvm");
   const std::string devices = list("-device");
-  for (const char* device :
-       {"vhost-user-blk", "virtio-serial-device", "virtserialport", "virtio-net-device"}) {
+  for (const char* device : {"vhost-user-blk", "virtio-blk-device", "virtio-serial-device",
+                             "virtserialport", "virtio-net-device"}) {
     if (devices.find(fmt::format("\"{}\"", device)) == std::string::npos) {
       missing.emplace_back(device);
     }
@@ -125,53 +156,55 @@ std::vector<std::string> qemu_arguments(const Qemu& qemu, const MachineSpec& spe
     words.emplace_back(option);
     words.push_back(std::move(value));
   };
-  const bool kvm = spec.accelerator == Accelerator::kvm;
-  const std::uint64_t mebibytes = spec.memory_bytes >> 20U;
+  const bool kvm = spec.settings.accelerator == Accelerator::kvm;
+  const std::uint64_t mebibytes = spec.settings.memory_bytes >> 20U;
   add("-display", "none");
   add("-sandbox", "on");
   add("-accel", kvm ? "kvm" : "tcg");
   add("-cpu", kvm ? "host" : "max");
-  add("-smp", std::to_string(spec.cpus));
+  add("-smp", std::to_string(spec.settings.cpus));
   add("-m", fmt::format("{}M", mebibytes));
-  // The disk's server reads and writes the guest's memory, so that must be shared.
-  add("-object", fmt::format("memory-backend-memfd,id=ram,size={}M,share=on", mebibytes));
+  // A vhost-user server reads and writes the guest's memory, so that must be shared.
+  add("-object", fmt::format("memory-backend-{},id=ram,size={}M",
+                             can_be_checkpointed(spec) ? "ram" : "memfd,share=on", mebibytes));
   add("-machine", "microvm,memory-backend=ram,rtc=on");
   add("-global", "virtio-mmio.force-legacy=false");
-  add("-kernel", spec.kernel);
-  add("-initrd", fmt::format("/proc/self/fd/{}", kInitramfsFd));
-  add("-append", kernel_command_line(spec.accelerator));
+  if (spec.kernel.empty()) {
+    add("-incoming", fmt::format("fd:{}", kPayloadFd));
+  } else {
+    add("-kernel", spec.kernel);
+    add("-initrd", fmt::format("/proc/self/fd/{}", kPayloadFd));
+    add("-append", kernel_command_line(spec.settings.accelerator));
+  }
   add("-chardev", fmt::format("socket,id=console,fd={}", kConsoleFd));
   add("-serial", "chardev:console");
   add("-chardev", fmt::format("socket,id=port,fd={}", kPortFd));
   add("-device", "virtio-serial-device,max_ports=2");
   add("-device", "virtserialport,chardev=port");
-  if (!spec.disk_socket.empty()) {
+  if (can_be_checkpointed(spec)) {
+    add("-chardev", fmt::format("socket,id=control,fd={},server=on,wait=off", kControlFd));
+    add("-mon", "chardev=control,mode=control");
+    add("-blockdev", fmt::format("driver=nbd,node-name=disk,server.type=unix,server.path={},"
+                                 "discard=unmap,reconnect-delay=30",
+                                 kDiskName));
+    add("-device", fmt::format("virtio-blk-device,drive=disk,num-queues={},werror=report",
+                               spec.settings.cpus));
+  } else if (!spec.directory.empty()) {
     const char* reconnect = qemu.version >= QemuVersion{9, 2} ? "reconnect-ms=100" : "reconnect=1";
-    add("-chardev", fmt::format("socket,id=disk,path={},{}",
-                                escape_commas(spec.disk_socket.filename().native()), reconnect));
-    add("-device", fmt::format("vhost-user-blk,chardev=disk,num-queues={}", spec.cpus));
+    add("-chardev", fmt::format("socket,id=disk,path={},{}", kDiskName, reconnect));
+    add("-device", fmt::format("vhost-user-blk,chardev=disk,num-queues={}", spec.settings.cpus));
   }
-  if (spec.network) {
+  if (spec.settings.network) {
     add("-netdev", "user,id=net,ipv6=off");
     add("-device", "virtio-net-device,netdev=net");
   }
   return words;
 }
 
-Machine start_qemu(const Qemu& qemu, const MachineSpec& spec) {
-  SocketPair port = make_socket_pair();
-  SocketPair console = make_socket_pair();
-  SocketPair log = make_socket_pair();
-  os::Process process = os::Process::spawn({
-      .arguments = qemu_arguments(qemu, spec),
-      .descriptors = {-1, log.theirs.get(), log.theirs.get(), port.theirs.get(),
-                      console.theirs.get(), spec.initramfs},
-      // The socket's whole path may be longer than an address can hold.
-      .directory = spec.disk_socket.parent_path(),
-      .own_session = true,
-      .dies_with_parent = true,
-  });
-  return {std::move(process), std::move(port.ours), std::move(console.ours), std::move(log.ours)};
+std::unique_ptr<Machine> start_qemu(const Qemu& qemu, const MachineSpec& spec) {
+  return spawn_qemu(qemu, spec, spec.initramfs);
 }
+
+std::unique_ptr<Vmm> make_qemu_driver() { return std::make_unique<QemuDriver>(); }
 
 }  // namespace lamella::vm

@@ -1,46 +1,57 @@
 #include "vm/run.h"
 
-#include <algorithm>
+#include <fcntl.h>
+
 #include <cstdlib>
 #include <map>
 
 #include "os/error.h"
 #include "os/size_text.h"
-#include "vm/accelerator.h"
 #include "vm/initramfs.h"
-#include "vm/qemu.h"
-#include "vm/session.h"
+#include "vm/keeper.h"
+#include "vm/terminal.h"
 
 namespace lamella::vm {
 namespace {
 
-// With less, Debian's kernel dies before it has a console to complain on.
-constexpr std::uint64_t kLeastMemory = std::uint64_t{128} << 20U;
-// The disk has one queue for each.
-constexpr unsigned kMostCpus = 64;
-
-GuestCommand command_for(const RunOptions& options) {
-  GuestCommand command{.arguments = options.command,
-                       .user = options.user,
-                       .directory = options.directory,
-                       .network = options.network};
-  std::vector<std::string> variables = options.variables;
-  if (is_interactive(command)) variables.insert(variables.begin(), {"TERM=xterm", "TERM"});
-  command.environment = guest_environment(variables);
-  const auto sets_home = [](const std::string& one) {
-    return one == "HOME" || one.starts_with("HOME=");
-  };
-  if (!options.user.empty() && std::ranges::none_of(variables, sets_home)) {
-    std::erase_if(command.environment, sets_home);
-  }
-  return command;
+GuestCommand command_over(std::vector<std::string> variables, const CommandOptions& options) {
+  variables.insert(variables.end(), options.variables.begin(), options.variables.end());
+  return {options.command, guest_environment(variables), options.user, options.directory};
 }
 
 }  // namespace
 
+void check_options(const RunOptions& options) {
+  if (options.memory_bytes < kLeastMemory) {
+    fail(ErrorCode::invalid, "{} of memory is too little to boot; give --memory {} or more",
+         format_size(options.memory_bytes), format_size(kLeastMemory));
+  }
+  if (options.cpus < 1 || options.cpus > kMostCpus) {
+    fail(ErrorCode::invalid, "a guest cannot have {} CPUs; give --cpus 1 to {}", options.cpus,
+         kMostCpus);
+  }
+}
+
+BootPlan plan_boot(const RunOptions& options, const Notice& notice) {
+  check_options(options);
+  auto vmm = find_vmm(options.vmm);
+  const bool network = options.network.value_or(vmm->has_user_network());
+  if (network && !vmm->has_user_network()) {
+    fail(ErrorCode::invalid, "{} has no user-mode network; give --net none", options.vmm);
+  }
+  const Kernel kernel = options.kernel ? kernel_at(*options.kernel) : default_kernel(notice);
+  os::Fd initramfs = initramfs_file(kernel);
+  const MachineSettings settings{options.memory_bytes >> 20U << 20U, options.cpus, network,
+                                 vmm->choose_accelerator(kernel, initramfs.get(), notice)};
+  return {std::move(vmm), kernel.image, std::move(initramfs), settings};
+}
+
+std::unique_ptr<Machine> BootPlan::boot(const os::Path& directory, DiskTransport transport) const {
+  return vmm->start({settings, directory, transport, kernel, initramfs.get()});
+}
+
 std::vector<std::string> guest_environment(const std::vector<std::string>& variables) {
-  std::map<std::string, std::string> values{
-      {"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}, {"HOME", "/root"}};
+  std::map<std::string, std::string> values;
   for (const std::string& variable : variables) {
     const std::size_t equals = variable.find('=');
     const std::string name = variable.substr(0, equals);
@@ -59,32 +70,29 @@ std::vector<std::string> guest_environment(const std::vector<std::string>& varia
   return environment;
 }
 
-void check_options(const RunOptions& options) {
-  if (options.memory_bytes < kLeastMemory) {
-    fail(ErrorCode::invalid, "{} of memory is too little to boot; give --memory {} or more",
-         format_size(options.memory_bytes), format_size(kLeastMemory));
-  }
-  if (options.cpus < 1 || options.cpus > kMostCpus) {
-    fail(ErrorCode::invalid, "a guest cannot have {} CPUs; give --cpus 1 to {}", options.cpus,
-         kMostCpus);
-  }
-  guest_environment(options.variables);
+GuestCommand command_for(const CommandOptions& options) {
+  if (is_interactive({})) return command_over({"TERM=xterm", "TERM"}, options);
+  return command_over({}, options);
 }
 
-int run_guest(const RunOptions& options, const os::Path& disk_socket, const Notice& notice) {
-  check_options(options);
-  const Qemu qemu = find_qemu();
-  const Kernel kernel = options.kernel ? kernel_at(*options.kernel) : default_kernel(notice);
-  const os::Fd initramfs = initramfs_file(kernel);
-  const MachineSpec spec{.kernel = kernel.image,
-                         .initramfs = initramfs.get(),
-                         .disk_socket = std::filesystem::absolute(disk_socket),
-                         .memory_bytes = options.memory_bytes,
-                         .cpus = options.cpus,
-                         .network = options.network,
-                         .accelerator = choose_accelerator(qemu, kernel, initramfs.get(), notice)};
-  Machine machine = start_qemu(qemu, spec);
-  return run_session(machine, command_for(options), spec.disk_socket);
+GuestCommand defaults_for(const CommandOptions& options) {
+  return command_over({"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
+                      options);
+}
+
+int run_to_the_end(Machine& machine, const os::Path& directory, bool network, GuestCommand defaults,
+                   GuestCommand command) {
+  const SignalWatch without_sigpipe{SIGPIPE};
+  defaults.arguments.clear();
+  command.is_last = true;
+  Keeper keeper{machine, directory, {.defaults = std::move(defaults), .network = network}};
+  SocketPair pair = make_socket_pair();
+  ::fcntl(pair.theirs.get(), F_SETFL, O_NONBLOCK);
+  keeper.add_client(std::move(pair.theirs));
+  const int status = run_session(std::move(pair.ours), command,
+                                 [&keeper](std::span<pollfd> events) { keeper.turn(events); });
+  keeper.linger();
+  return status;
 }
 
 }  // namespace lamella::vm

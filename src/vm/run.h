@@ -1,28 +1,35 @@
-// Runs one command in a guest whose root is a vhost-user-blk disk.
+// From a user's options to a guest that runs commands. Everything here throws Error.
 #pragma once
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "os/files.h"
-#include "vm/kernel_package.h"
+#include "vm/session.h"
+#include "vm/vmm.h"
 
 namespace lamella::vm {
 
-struct RunOptions {
+struct CommandOptions {
   // Empty: a shell.
   std::vector<std::string> command;
   // "NAME=value", or "NAME" for this process's value.
   std::vector<std::string> variables;
-  // USER[:GROUP], by name or number. Empty: root.
+  // USER[:GROUP], by name or number.
   std::string user;
-  // Made if it is missing. Empty: the root directory.
+  // Made if it is missing.
   std::string directory;
+};
+
+struct RunOptions {
+  std::string vmm = "qemu";
   // Rounded down to whole MiB.
   std::uint64_t memory_bytes = std::uint64_t{1} << 30U;
   unsigned cpus = 1;
-  bool network = true;
+  // Without it, a network if the VMM has one.
+  std::optional<bool> network;
   // Without it, the default kernel.
   std::optional<os::Path> kernel;
 };
@@ -30,11 +37,29 @@ struct RunOptions {
 // Refuses, with ErrorCode::invalid, what no host could run. Touches nothing.
 void check_options(const RunOptions& options);
 
-// Connects the command to this process's standard streams and signals. Returns its exit status, or
-// 128 plus its signal, once the guest has unmounted the disk and the VMM has gone. Throws Error.
-int run_guest(const RunOptions& options, const os::Path& disk_socket, const Notice& notice);
+// All that a boot needs but its disk.
+struct BootPlan {
+  std::unique_ptr<Vmm> vmm;
+  os::Path kernel;
+  os::Fd initramfs;
+  MachineSettings settings;
 
-// PATH and HOME, then `variables`; the last of one name wins. Throws ErrorCode::invalid.
+  std::unique_ptr<Machine> boot(const os::Path& directory, DiskTransport transport) const;
+};
+
+// May fetch the kernel and try KVM.
+BootPlan plan_boot(const RunOptions& options, const Notice& notice);
+
+// As "NAME=value"; the last of one name wins. Throws ErrorCode::invalid.
 std::vector<std::string> guest_environment(const std::vector<std::string>& variables);
+// On this process's standard streams.
+GuestCommand command_for(const CommandOptions& options);
+// What holds for every command of a guest that was started with these options.
+GuestCommand defaults_for(const CommandOptions& options);
+
+// Runs the command in a machine that is booting, as run_session() does, and returns once the guest
+// has unmounted its disk. Others can reach the guest meanwhile.
+int run_to_the_end(Machine& machine, const os::Path& directory, bool network, GuestCommand defaults,
+                   GuestCommand command);
 
 }  // namespace lamella::vm

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "os/error.h"
-#include "vm/boot_failure.h"
 #include "vm/channel.h"
+#include "vm/keeper_client.h"
 #include "vm/streams.h"
 #include "vm/terminal.h"
 
@@ -17,28 +17,27 @@ using Clock = std::chrono::steady_clock;
 
 // Patience is counted in ticks that we were awake for, so that a suspended host is no failure.
 constexpr std::chrono::milliseconds kTick{1000};
-constexpr int kSilentTicks = 60;
+// Longer than a keeper's, which knows more about the cause.
+constexpr int kSilentTicks = 75;
 constexpr int kSilentTicksAfterSignal = 10;
-constexpr int kTicksWithoutDisk = 10;
 
 constexpr int kSignalled = 128;
 constexpr std::uint32_t kLargestStatus = 255;
 
-enum class Stage : std::uint8_t { booting, running, unmounting, draining };
+enum class Stage : std::uint8_t { booting, running, syncing, draining };
 
 class Session {
  public:
-  Session(Machine& machine, const GuestCommand& command, const os::Path& disk_socket)
-      : machine_(machine),
-        command_(command),
-        disk_socket_(disk_socket),
-        channel_(machine.port()),
+  Session(os::Fd keeper, const GuestCommand& command, const Wait& wait)
+      : command_(command),
+        wait_(wait),
+        channel_(std::move(keeper)),
         output_(channel_, Stream::output, os::duplicate(command.output)),
         error_(channel_, Stream::error, os::duplicate(command.error)) {}
 
   int run() {
     while (!abandoned_ && (!heard_everything() || has_backlog())) {
-      if (channel_.closed() && !heard_everything()) fail_with_explanation();
+      if (channel_.closed() && !heard_everything()) fail_as_gone();
       wait_and_pump();
       while (const auto frame = channel_.receive()) handle(*frame);
       if (Clock::now() >= next_tick_) tick();
@@ -60,14 +59,10 @@ class Session {
   bool has_backlog() const { return output_.has_backlog() || error_.has_backlog(); }
 
   void wait_and_pump() {
-    std::array events{input_ ? input_->wanted() : pollfd{.fd = -1},
-                      output_.wanted(),
-                      error_.wanted(),
-                      machine_.console().wanted(),
-                      machine_.log().wanted(),
-                      pollfd{.fd = signals_.fd(), .events = POLLIN},
+    std::array events{input_ ? input_->wanted() : pollfd{.fd = -1}, output_.wanted(),
+                      error_.wanted(), pollfd{.fd = signals_.fd(), .events = POLLIN},
                       channel_.wanted()};
-    ::poll(events.data(), events.size(), kTick.count());
+    wait_(events);
     if (input_ && events[0].revents != 0) input_->pump();
     // One at a time: both may be the same pipe, with room for only one write.
     if (events[2].revents != 0) {
@@ -76,62 +71,52 @@ class Session {
       output_.pump();
     }
     if (events[1].revents != 0 || events[2].revents != 0) silent_ticks_ = 0;
-    if (events[3].revents != 0) machine_.console().pump();
-    if (events[4].revents != 0) machine_.log().pump();
-    if (events[5].revents != 0) {
+    if (events[3].revents != 0) {
       while (const auto number = signals_.next()) forward(*number);
     }
-    if (events[6].revents != 0) channel_.transfer();
+    if (events[4].revents != 0) channel_.transfer();
   }
 
   void handle(const Frame& frame) {
     if (stage_ != Stage::draining) silent_ticks_ = 0;
-    if (frame.kind == FrameKind::failure) throw Error(ErrorCode::failed, printable(frame.payload));
+    if (frame.kind == FrameKind::failure) {
+      if (heard_everything()) return;  // What becomes of the guest no longer concerns the command.
+      throw Error(ErrorCode::failed, frame.payload);
+    }
     if (!input_) {
-      expect(frame.kind == FrameKind::hello);
+      expect_frame(frame.kind == FrameKind::hello);
       launch(frame.number());
       return;
     }
     switch (frame.kind) {
       case FrameKind::data:
       case FrameKind::end:
-        expect(frame.stream != Stream::input);
+        expect_frame(frame.stream != Stream::input);
         (frame.stream == Stream::error ? error_ : output_).handle(frame);
         break;
       case FrameKind::credit:
       case FrameKind::refuse:
-        expect(frame.stream == Stream::input);
+        expect_frame(frame.stream == Stream::input);
         input_->handle(frame);
         break;
       case FrameKind::exited:
-        expect(stage_ == Stage::running && frame.number() <= kLargestStatus);
+        expect_frame(stage_ == Stage::running && frame.number() <= kLargestStatus);
         status_ = static_cast<int>(frame.number());
-        stage_ = Stage::unmounting;
+        stage_ = Stage::syncing;
         break;
-      case FrameKind::unmounted:
-        expect(stage_ == Stage::unmounting);
+      case FrameKind::synced:
+        expect_frame(stage_ == Stage::syncing);
         stage_ = Stage::draining;
         break;
       default:
-        expect(frame.kind == FrameKind::heartbeat);
+        expect_frame(frame.kind == FrameKind::heartbeat);
     }
-  }
-
-  static void expect(bool holds) {
-    if (!holds) throw ProtocolError("an unexpected frame");
   }
 
   void launch(std::uint32_t version) {
-    if (version != kProtocolVersion) {
-      fail(ErrorCode::unsupported,
-           "lamella-init speaks version {} and lamella version {}; build or install Lamella again",
-           version, kProtocolVersion);
-    }
-    for (const auto& word : command_.arguments) channel_.send(FrameKind::argument, word);
-    for (const auto& entry : command_.environment) channel_.send(FrameKind::variable, entry);
-    if (!command_.user.empty()) channel_.send(FrameKind::user, command_.user);
-    if (!command_.directory.empty()) channel_.send(FrameKind::directory, command_.directory);
-    std::uint32_t flags = command_.network ? kStartNetwork : 0;
+    check_keeper_version(version);
+    send_command(channel_, command_);
+    std::uint32_t flags = command_.is_last ? kStartLast : 0;
     if (is_interactive(command_)) {
       flags |= kStartTerminal | (::isatty(command_.error) != 0 ? kStartErrorsOnTerminal : 0);
       raw_terminal_.emplace(command_.input);
@@ -158,27 +143,20 @@ class Session {
 
   void tick() {
     next_tick_ = Clock::now() + kTick;
-    ticks_without_disk_ = ::access(disk_socket_.c_str(), F_OK) == 0 ? 0 : ticks_without_disk_ + 1;
-    if (ticks_without_disk_ > kTicksWithoutDisk && stage_ != Stage::draining) {
-      fail(ErrorCode::failed,
-           "the disk was detached under the guest; what it had not synced is lost");
-    }
-
     // A large sync or a slow reader may take any time, unless the user asks us to stop.
     const bool reader_is_slow = stage_ == Stage::draining && has_backlog();
-    if (!signalled_ && (stage_ == Stage::unmounting || reader_is_slow)) return;
+    if (!signalled_ && (stage_ == Stage::syncing || reader_is_slow)) return;
     if (++silent_ticks_ <= (signalled_ ? kSilentTicksAfterSignal : kSilentTicks)) return;
-    if (!reader_is_slow) fail_with_explanation();
+    if (!reader_is_slow) {
+      fail(ErrorCode::failed, "the guest stopped answering; {}",
+           command_.is_last ? "what it had not synced is lost"
+                            : "try again, or end it with 'lamella stop --force'");
+    }
     abandoned_ = true;
   }
 
-  [[noreturn]] void fail_with_explanation() {
-    throw Error(ErrorCode::failed, machine_.explain_failure(stage_ != Stage::booting));
-  }
-
-  Machine& machine_;
   const GuestCommand& command_;
-  const os::Path& disk_socket_;
+  const Wait& wait_;
   SignalWatch signals_;
   std::optional<RawTerminal> raw_terminal_;
   Channel channel_;
@@ -192,7 +170,6 @@ class Session {
   bool abandoned_ = false;
   Clock::time_point next_tick_;
   int silent_ticks_ = 0;
-  int ticks_without_disk_ = 0;
 };
 
 }  // namespace
@@ -202,13 +179,20 @@ bool is_interactive(const GuestCommand& command) {
          !in_background_of(command.input);
 }
 
-int run_session(Machine& machine, const GuestCommand& command, const os::Path& disk_socket) {
+void send_command(FrameSink& sink, const GuestCommand& command) {
+  for (const auto& word : command.arguments) sink.send(FrameKind::argument, word);
+  for (const auto& entry : command.environment) sink.send(FrameKind::variable, entry);
+  if (!command.user.empty()) sink.send(FrameKind::user, command.user);
+  if (!command.directory.empty()) sink.send(FrameKind::directory, command.directory);
+}
+
+void wait_for(std::span<pollfd> events) { ::poll(events.data(), events.size(), kTick.count()); }
+
+int run_session(os::Fd keeper, const GuestCommand& command, const Wait& wait) {
   try {
-    return Session{machine, command, disk_socket}.run();
+    return Session{std::move(keeper), command, wait}.run();
   } catch (const ProtocolError& error) {
-    fail(ErrorCode::failed,
-         "the guest broke the protocol with {}, and was stopped; what it had not synced is lost",
-         error.what());
+    throw Error(ErrorCode::failed, explain_breach(error));
   }
 }
 

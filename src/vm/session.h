@@ -1,24 +1,28 @@
-// The host's side of vm/protocol.h. Nothing that the guest sends is trusted.
+// One command in a guest, as a client of its keeper. Nothing that the guest sends is trusted.
 #pragma once
+#include <poll.h>
 #include <unistd.h>
 
+#include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "os/files.h"
-#include "vm/machine.h"
+#include "os/fd.h"
+#include "vm/protocol.h"
 
 namespace lamella::vm {
 
 struct GuestCommand {
   // Empty: a shell.
   std::vector<std::string> arguments;
-  // All of it, as "NAME=value".
+  // As "NAME=value", over the guest's defaults. Without HOME in either, it is the user's.
   std::vector<std::string> environment;
-  // As in RunOptions. With a user, the guest adds HOME unless the environment has it.
+  // Empty: the guest's default.
   std::string user;
   std::string directory;
-  bool network = false;
+  // The guest stops when it ends.
+  bool is_last = false;
   // Borrowed descriptors.
   int input = STDIN_FILENO;
   int output = STDOUT_FILENO;
@@ -28,8 +32,15 @@ struct GuestCommand {
 // Whether the command will get a terminal.
 bool is_interactive(const GuestCommand& command);
 
-// Runs the command in a machine that is booting, and returns its status once the guest has
-// unmounted its disk. Gives up if the disk's socket disappears. Throws Error.
-int run_session(Machine& machine, const GuestCommand& command, const os::Path& disk_socket);
+// The frames that come before `start` or `prepare`.
+void send_command(FrameSink& sink, const GuestCommand& command);
+
+// Like poll, for a second at most.
+using Wait = std::function<void(std::span<pollfd>)>;
+void wait_for(std::span<pollfd> events);
+
+// Connects the command to its streams and this process's signals, over a non-blocking connection to
+// a keeper. Returns its status, or 128 plus its signal, once the guest has synced. Throws Error.
+int run_session(os::Fd keeper, const GuestCommand& command, const Wait& wait = wait_for);
 
 }  // namespace lamella::vm

@@ -22,7 +22,7 @@ std::size_t largest_write_to(int fd) {
 
 }  // namespace
 
-StreamSender::StreamSender(Channel& channel, Stream stream, os::Fd source)
+StreamSender::StreamSender(FrameSink& channel, Stream stream, os::Fd source)
     : channel_(channel), stream_(stream), source_(std::move(source)) {
   if (!source_) end();
 }
@@ -36,8 +36,11 @@ void StreamSender::pump() {
 }
 
 void StreamSender::drain() {
+  // More than a pipe can hold comes from a process that was left behind, and may never end.
+  constexpr std::size_t kLargestPipe = std::size_t{1} << 20U;
+  if (!last_byte_) last_byte_ = sent_ + kLargestPipe;
   while (has_room()) {
-    if (!send_chunk()) end();
+    if (sent_ > *last_byte_ || !send_chunk()) end();
   }
 }
 
@@ -53,6 +56,7 @@ bool StreamSender::send_chunk() {
   }
   channel_.send(FrameKind::data, {chunk.data(), static_cast<std::size_t>(got)}, stream_);
   uncredited_ += static_cast<std::size_t>(got);
+  sent_ += static_cast<std::size_t>(got);
   return true;
 }
 
@@ -70,7 +74,7 @@ void StreamSender::end() {
   channel_.send(FrameKind::end, std::string_view{}, stream_);
 }
 
-StreamReceiver::StreamReceiver(Channel& channel, Stream stream, os::Fd destination)
+StreamReceiver::StreamReceiver(FrameSink& channel, Stream stream, os::Fd destination)
     : channel_(channel),
       stream_(stream),
       destination_(std::move(destination)),

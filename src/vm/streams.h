@@ -4,10 +4,11 @@
 #include <poll.h>
 
 #include <cstddef>
+#include <optional>
 #include <string>
 
 #include "os/fd.h"
-#include "vm/channel.h"
+#include "vm/protocol.h"
 
 namespace lamella::vm {
 
@@ -15,31 +16,36 @@ namespace lamella::vm {
 class StreamSender {
  public:
   // An empty descriptor is an empty stream.
-  StreamSender(Channel& channel, Stream stream, os::Fd source);
+  StreamSender(FrameSink& channel, Stream stream, os::Fd source);
 
   pollfd wanted() const;
   void pump();
   // Takes `credit` or `refuse`. A refusal closes the source, so that its writer sees EPIPE.
   void handle(const Frame& frame);
-  // For a non-blocking source whose writers are dead: sends what is there, as far as the window
+  // For a non-blocking source whose command has ended: sends what is there, as far as the window
   // allows, and ends the stream without waiting for more.
   void drain();
+  // For a stream whose frames go nowhere.
+  void credit_all() { uncredited_ = 0; }
+  bool ended() const { return !source_; }
 
  private:
   bool has_room() const { return source_ && uncredited_ < kStreamWindow; }
   bool send_chunk();
   void end();
 
-  Channel& channel_;
+  FrameSink& channel_;
   Stream stream_;
   os::Fd source_;
   std::size_t uncredited_ = 0;
+  std::size_t sent_ = 0;
+  std::optional<std::size_t> last_byte_;  // From the first drain() on.
 };
 
 // Writes what it receives to a descriptor, and closes that at the end of the stream.
 class StreamReceiver {
  public:
-  StreamReceiver(Channel& channel, Stream stream, os::Fd destination);
+  StreamReceiver(FrameSink& channel, Stream stream, os::Fd destination);
 
   pollfd wanted() const;
   void pump();
@@ -54,7 +60,7 @@ class StreamReceiver {
  private:
   void close_if_finished();
 
-  Channel& channel_;
+  FrameSink& channel_;
   Stream stream_;
   os::Fd destination_;
   std::size_t largest_write_;

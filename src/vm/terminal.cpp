@@ -27,10 +27,10 @@ RawTerminal::RawTerminal(int terminal) : terminal_(terminal) {
 
 RawTerminal::~RawTerminal() { ::tcsetattr(terminal_, TCSANOW, &saved_); }
 
-SignalWatch::SignalWatch() {
+SignalWatch::SignalWatch(std::initializer_list<int> numbers) {
   sigset_t watched;
   ::sigemptyset(&watched);
-  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH, SIGPIPE}) {
+  for (const int number : numbers) {
     struct sigaction current{};
     ::sigaction(number, nullptr, &current);
     if (current.sa_handler != SIG_IGN) ::sigaddset(&watched, number);

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 
 #include "os/fd.h"
@@ -33,7 +34,9 @@ class RawTerminal {
 // A signal that the process ignores, as under nohup, stays ignored. For a single-threaded process.
 class SignalWatch {
  public:
-  SignalWatch();
+  SignalWatch() : SignalWatch({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH, SIGPIPE}) {}
+  // Only these.
+  SignalWatch(std::initializer_list<int> numbers);
   SignalWatch(const SignalWatch&) = delete;
   SignalWatch& operator=(const SignalWatch&) = delete;
   ~SignalWatch();

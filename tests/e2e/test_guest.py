@@ -61,7 +61,7 @@ def failure_line(status, errors):
 
 
 def files_of(lamella):
-    return sorted(path.name for path in lamella.root.glob("*.sock")) + lamella.layer_files()
+    return sorted(path.name for path in lamella.root.glob("run/[gm]*")) + lamella.layer_files()
 
 
 def test_streams_are_exact_and_a_throwaway_fork_leaves_nothing(lamella, busybox):
@@ -209,6 +209,7 @@ def test_a_killed_run_leaves_nothing(lamella, busybox):
         (["blank", "--env", "=x"], "no name"),
         (["blank", "--kernel", "absent"], "cannot open the kernel"),
         (["blank", "--kernel", __file__], "not an x86 Linux kernel"),
+        (["blank", "--vmm", "xen"], "xen"),
         (["blank", "--unknown"], "--unknown"),
     ],
 )
@@ -277,7 +278,13 @@ def test_debian_trims_grows_and_outlives_its_worker(lamella):
 
 def test_an_ordinary_user_fetches_the_kernel_and_boots(work):
     """Two first runs at once, after an interrupted one, in a root with an awkward path."""
-    for program in ("lamella", "lamella-daemon", "lamella-worker", "lamella-import", "lamella-init"):
+    for program in (
+        "lamella",
+        "lamella-daemon",
+        "lamella-worker",
+        "lamella-import",
+        "lamella-init",
+    ):
         shutil.copy(BUILD / program, work)
     busybox_tree(work / "tree")
     cache = work / ".cache" / "lamella"
@@ -323,7 +330,14 @@ def test_doctor_changes_nothing_and_names_what_is_missing(lamella):
     assert done.returncode == 1
     failed = {one["name"]: one for one in json.loads(done.stdout)["checks"] if not one["ok"]}
     required = {name for name, one in failed.items() if not one["optional"]}
-    programs = {"lamella-daemon", "lamella-worker", "lamella-files", "lamella-import", "lamella-init"}
+    programs = {
+        "lamella-daemon",
+        "lamella-worker",
+        "lamella-files",
+        "lamella-import",
+        "lamella-init",
+        "lamella-resume",
+    }
     assert required == {"root", "qemu", "kernel"} | programs
     assert "qemu-system-x86" in failed["qemu"]["remedy"]
     assert [path.name for path in lamella.work.iterdir()] == ["lamella"]

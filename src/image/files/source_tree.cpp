@@ -20,7 +20,7 @@ Entry entry_for(const struct stat& info, std::size_t depth, std::string name) {
 
 class Sender {
  public:
-  explicit Sender(ParserProcess& parser) : parser_(parser) {}
+  explicit Sender(const SendRecord& send) : send_(send) {}
 
   void send_tree(const os::Path& source, const std::string& top_name) {
     TreeWalk walk{source};
@@ -44,13 +44,13 @@ class Sender {
   }
 
   void send_entry(const Entry& entry) {
-    parser_.send({Kind::entry, 0, entry.encoded()});
+    send_({Kind::entry, 0, entry.encoded()});
     ++copied_.entries;
   }
 
   void send_data(FileReader reader) {
     for (Piece piece; !(piece = reader.next(buffer_)).bytes.empty();) {
-      parser_.send({Kind::data, piece.at, text_of(piece.bytes)});
+      send_({Kind::data, piece.at, text_of(piece.bytes)});
       copied_.bytes += piece.bytes.size();
     }
   }
@@ -58,7 +58,7 @@ class Sender {
   const Copied& copied() const { return copied_; }
 
  private:
-  ParserProcess& parser_;
+  const SendRecord& send_;
   std::vector<std::byte> buffer_ = std::vector<std::byte>(kLargestPayload / 4);
   std::map<std::pair<dev_t, ino_t>, std::uint64_t> link_groups_;
   Copied copied_;
@@ -66,11 +66,11 @@ class Sender {
 
 }  // namespace
 
-Copied send_source(const os::Path& source, bool contents_only, ParserProcess& parser) {
+Copied send_source(const os::Path& source, bool contents_only, const SendRecord& send) {
   const auto name = [&] { return shown(source.native()); };
   struct stat info{};
   if (::stat(source.c_str(), &info) != 0) fail_errno("cannot read {}", name());
-  Sender sender{parser};
+  Sender sender{send};
   if (S_ISDIR(info.st_mode)) {
     sender.send_tree(source, contents_only ? "" : source.filename());
   } else if (S_ISREG(info.st_mode) && !contents_only) {
@@ -82,7 +82,7 @@ Copied send_source(const os::Path& source, bool contents_only, ParserProcess& pa
     fail(ErrorCode::invalid, "{} is not a {}; check the path", name(),
          contents_only ? "directory" : "regular file or a directory");
   }
-  parser.send({Kind::done});
+  send({Kind::done});
   return sender.copied();
 }
 

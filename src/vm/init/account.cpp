@@ -28,19 +28,19 @@ void for_each_record(const char* path, Record* (*read)(FILE*), Visit visit) {
   while (const Record* record = read(file.get())) visit(*record);
 }
 
-gid_t find_group(const std::string& name) {
+gid_t find_group(const std::string& name, const std::string& option) {
   std::optional<gid_t> gid = number_in(name);
   for_each_record("/etc/group", ::fgetgrent, [&](const group& one) {
     if (!gid && name == one.gr_name) gid = one.gr_gid;
   });
   if (!gid)
-    throw std::runtime_error("the guest has no group '" + name + "'; choose another --user");
+    throw std::runtime_error("the guest has no group '" + name + "'; choose another " + option);
   return *gid;
 }
 
 }  // namespace
 
-Account find_account(const std::string& spelled) {
+Account find_account(const std::string& spelled, const std::string& option) {
   const std::size_t colon = spelled.find(':');
   const std::string user = spelled.substr(0, colon);
   const auto uid = user.empty() || user == "root" ? 0 : number_in(user);
@@ -52,11 +52,11 @@ Account find_account(const std::string& spelled) {
     account = {one.pw_uid, one.pw_gid, {}, one.pw_dir != nullptr ? one.pw_dir : "/"};
   });
   if (name.empty() && !uid) {
-    throw std::runtime_error("the guest has no user '" + user + "'; choose another with --user");
+    throw std::runtime_error("the guest has no user '" + user + "'; choose another with " + option);
   }
   // As in a container, naming a group leaves out the user's others.
   if (colon != std::string::npos && colon + 1 < spelled.size()) {
-    account.gid = find_group(spelled.substr(colon + 1));
+    account.gid = find_group(spelled.substr(colon + 1), option);
   } else if (!name.empty()) {
     for_each_record("/etc/group", ::fgetgrent, [&](const group& one) {
       for (char** member = one.gr_mem; *member != nullptr; ++member) {

@@ -15,6 +15,6 @@ struct Account {
 
 // Looks USER[:GROUP] up in the guest's /etc/passwd and /etc/group. Each is a name, or a number that
 // need not be listed there. Throws std::runtime_error.
-Account find_account(const std::string& spelled);
+Account find_account(const std::string& spelled, const std::string& option = "--user");
 
 }  // namespace lamella::vm::init

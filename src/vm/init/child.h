@@ -1,12 +1,14 @@
 #pragma once
 #include <sys/types.h>
 
+#include <chrono>
 #include <cstdint>
-#include <optional>
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "os/fd.h"
+#include "vm/protocol.h"
 
 namespace lamella::vm::init {
 
@@ -20,6 +22,11 @@ struct Launch {
   std::string directory;
   std::uint32_t flags = 0;
   std::uint32_t window = 0;
+
+  // Takes a frame that describes it. False for any other.
+  bool take(const Frame& frame);
+  // Fills in what it leaves open.
+  void inherit(const Launch& defaults);
 };
 
 // The user's command, in a session of its own.
@@ -33,12 +40,18 @@ struct Child {
 
 // A command that cannot be started says why on its own stderr, and exits with 126 or 127.
 Child start_child(const Launch& launch);
+// With /dev/null for its streams. Throws std::runtime_error if it cannot be started.
+void start_in_background(const Launch& launch);
+// A process that syncs the root and exits with 0, or -1 if there is no room for one.
+pid_t start_sync();
 // Does nothing unless the descriptor is a terminal.
 void set_window(int terminal, std::uint32_t window);
 void signal_group(pid_t leader, int number);
-// Reaps every dead child and orphan. Returns the status of `pid` if it was among them.
-std::optional<int> reap(pid_t pid);
-// Kills every other process, and waits a while for them to go.
-void kill_leftovers();
+
+using OnDeath = std::function<void(pid_t pid, int status)>;
+// Reaps every dead child and orphan. Returns whether any live on.
+bool reap(const OnDeath& on_death);
+// Signals every other process, and waits a while for them to go.
+void end_all(int signal, std::chrono::seconds patience, const OnDeath& on_death);
 
 }  // namespace lamella::vm::init

@@ -2,12 +2,20 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <linux/random.h>
 #include <net/if.h>
 #include <net/route.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
+// It needs <sys/socket.h> first.
+#include <linux/vm_sockets.h>
+
+#include <array>
+#include <cstdlib>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
 
@@ -65,7 +73,7 @@ void load_driver(const std::string& name) {
 
 void drop_driver_files() { std::filesystem::remove_all(kDriverLists); }
 
-os::Fd open_port() {
+os::Fd open_serial_port() {
   os::Fd port;
   const auto opens = [&port] {
     for (const auto& entry : std::filesystem::directory_iterator{"/dev"}) {
@@ -83,6 +91,40 @@ os::Fd open_port() {
   wait_until([&] { return (port || opens()) && is_connected(); }, "virtio-serial port",
              "virtio_mmio and virtio_console");
   return port;
+}
+
+os::Fd listen_on_vsock() {
+  const char* port = std::getenv("lamella_port");
+  if (port == nullptr || std::string_view{port} != "vsock") return {};
+  load_driver("vsock");
+  os::Fd listener{must(::socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK, 0), "open a vsock")};
+  const sockaddr_vm address{
+      .svm_family = AF_VSOCK, .svm_port = kVsockPort, .svm_cid = VMADDR_CID_ANY};
+  must(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
+       "bind its vsock");
+  must(::listen(listener.get(), 4), "listen on its vsock");
+  return listener;
+}
+
+os::Fd open_random_device() {
+  return os::Fd{must(::open("/dev/urandom", O_RDWR), "open /dev/urandom")};
+}
+
+void refresh(const Frame& frame, const os::Fd& device) {
+  const timespec now{static_cast<time_t>(std::uint64_t{frame.number(1)} << 32U | frame.number(0)),
+                     frame.number(2)};
+  must(::clock_settime(CLOCK_REALTIME, &now), "set its clock");
+
+  struct {
+    int bits = 0;
+    int bytes = 0;
+    std::array<char, 256> seed{};
+  } entropy;
+  entropy.bytes = static_cast<int>(
+      frame.payload.copy(entropy.seed.data(), entropy.seed.size(), 3 * kNumberBytes));
+  entropy.bits = 8 * entropy.bytes;
+  must(::ioctl(device.get(), RNDADDENTROPY, &entropy), "add entropy");
+  must(::ioctl(device.get(), RNDRESEEDCRNG), "reseed its random numbers");
 }
 
 void wait_for_disk() {

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "os/fd.h"
+#include "vm/protocol.h"
 
 namespace lamella::vm::init {
 
@@ -13,9 +14,14 @@ void load_driver(const std::string& name);
 // Frees the memory that the modules' files take.
 void drop_driver_files();
 
-// The port to the host, non-blocking.
-os::Fd open_port();
+// Both non-blocking. The listener is empty unless the kernel's command line asks for vsock.
+os::Fd open_serial_port();
+os::Fd listen_on_vsock();
 void wait_for_disk();
+
+os::Fd open_random_device();
+// Takes a `refresh` frame: sets the clock, and reseeds the kernel's random numbers.
+void refresh(const Frame& frame, const os::Fd& device);
 
 void start_loopback();
 // Gives eth0 the address and route that QEMU's user network expects.

@@ -130,6 +130,11 @@ void Root::name_resolver(const std::string& address) {
   if (theirs) ::mount(kOurs, target.c_str(), nullptr, MS_BIND, nullptr);
 }
 
+void Root::sync() {
+  ::sync();
+  must(::syncfs(directory_.get()), "write its changes to the disk");
+}
+
 void Root::thaw() { ::ioctl(directory_.get(), FITHAW, 0); }
 
 void Root::remove_placeholders() {
@@ -146,8 +151,7 @@ void Root::remove_placeholders() {
 void Root::unmount() {
   must(::setns(first_namespace_.get(), CLONE_NEWNS), "leave its root");
   remove_placeholders();
-  ::sync();
-  must(::syncfs(directory_.get()), "write its changes to the disk");
+  sync();
   // Swap or a loop device can hold a file open for writing, and so outlast the unmount. A freeze
   // empties the journal all the same.
   if (!remount_read_only()) must(::ioctl(directory_.get(), FIFREEZE, 0), "freeze its root");

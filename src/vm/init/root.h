@@ -21,6 +21,7 @@ class Root {
   void enter();
   // Covers /etc/resolv.conf with a file in memory.
   void name_resolver(const std::string& address);
+  void sync();
   // Undoes an fsfreeze, which would keep writers from dying.
   void thaw();
   // Once all other processes are dead: leaves a clean file system on the disk.

@@ -65,19 +65,19 @@ TEST(Qemu, ReconnectIsSpelledForItsVersion) {
   const auto has_disk = [](const char* banner, const std::string& chardev) {
     const auto version = parse_qemu_version(banner);
     const Words words =
-        qemu_arguments({"qemu", version.value_or(QemuVersion{})}, {.disk_socket = "/x/a,b.sock"});
+        qemu_arguments({"qemu", version.value_or(QemuVersion{})}, {.directory = "/x/a,b"});
     return version && std::ranges::count(words, chardev) == 1;
   };
-  EXPECT_TRUE(has_disk("QEMU emulator version 9.1.3", "socket,id=disk,path=a,,b.sock,reconnect=1"));
+  EXPECT_TRUE(has_disk("QEMU emulator version 9.1.3", "socket,id=disk,path=disk,reconnect=1"));
   EXPECT_TRUE(has_disk("QEMU emulator version 10.0.2 (Debian)",
-                       "socket,id=disk,path=a,,b.sock,reconnect-ms=100"));
+                       "socket,id=disk,path=disk,reconnect-ms=100"));
   EXPECT_FALSE(parse_qemu_version("version unknown"));
 }
 
 TEST(Environment, LaterValuesWinAndBareNamesComeFromTheHost) {
   ::setenv("LAMELLA_TEST_SET", "host", 1);
   EXPECT_EQ(guest_environment({"PATH=/x", "A=1", "A=b=c", "LAMELLA_TEST_SET", "LAMELLA_TEST_NOT"}),
-            (Words{"A=b=c", "HOME=/root", "LAMELLA_TEST_SET=host", "PATH=/x"}));
+            (Words{"A=b=c", "LAMELLA_TEST_SET=host", "PATH=/x"}));
   EXPECT_THROW(guest_environment({"=x"}), Error);
 }
 

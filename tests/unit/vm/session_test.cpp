@@ -10,39 +10,62 @@
 
 #include "os/error.h"
 #include "os/tool.h"
-#include "vm/protocol.h"
+#include "vm/link.h"
+#include "vm/run.h"
+#include "vm/terminal.h"
 
 namespace lamella::vm {
 namespace {
 
 std::string number(std::size_t value) {
-  std::string bytes;
-  for (int i = 0; i < 4; ++i) bytes += static_cast<char>(value >> (8 * i));
-  return bytes;
+  return encode_numbers({static_cast<std::uint32_t>(value)});
 }
 
-std::string frame(FrameKind kind, const std::string& payload = {}, Stream stream = Stream::input) {
-  return std::string{static_cast<char>(kind), static_cast<char>(stream), 0, 0} +
+// None of these holds a byte that needs an escape.
+std::string frame(FrameKind kind, const std::string& payload = {}, Stream stream = Stream::input,
+                  char job = 1) {
+  return std::string{static_cast<char>(kind), static_cast<char>(stream), job, 0} +
          number(payload.size()) + payload;
 }
 
-std::string hello() { return frame(FrameKind::hello, number(kProtocolVersion)); }
+std::string machine_frame(FrameKind kind, const std::string& payload = {}) {
+  return frame(kind, payload, Stream::input, 0);
+}
+
+// Answers the host's hello, and waits until the command is started.
+void await_start(int port) {
+  Link link;
+  link.connect(os::duplicate(port));
+  while (link.connected()) {
+    pollfd event = link.wanted();
+    ::poll(&event, 1, -1);
+    link.transfer();
+    while (const auto heard = link.receive()) {
+      if (heard->kind == FrameKind::start) return;
+    }
+  }
+}
 
 // Returns the status, or the error's text.
-std::string play(const std::string& script, int output) {
-  std::array<int, 2> ends{};
-  ensure(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
-  ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
-  const os::Fd guest_end{ends[1]};
-  const std::jthread guest{[&] {
-    ::send(guest_end.get(), script.data(), script.size(), MSG_NOSIGNAL);
-    ::shutdown(guest_end.get(), SHUT_WR);
+std::string play(const std::string& script, int output, bool greets = true) {
+  const SignalWatch without_sigpipe{SIGPIPE};
+  SocketPair port = make_socket_pair();
+  const std::jthread guest{[&, end = std::move(port.theirs)] {
+    ::fcntl(end.get(), F_SETFL, O_NONBLOCK);
+    if (greets) await_start(end.get());
+    ::fcntl(end.get(), F_SETFL, 0);
+    ::send(end.get(), script.data(), script.size(), MSG_NOSIGNAL);
+    ::shutdown(end.get(), SHUT_WR);
+    for (char byte = 0; ::read(end.get(), &byte, 1) > 0;) continue;
   }};
-  Machine machine{os::Process::spawn({.arguments = {"true"}}), os::Fd{ends[0]}, {}, {}};
+  Machine machine{{.vmm = os::Process::spawn({.arguments = {"true"}}),
+                   .connect_port = [&port] { return std::move(port.ours); }}};
+  const os::TemporaryDirectory directory;
   const os::Fd null = os::open_file("/dev/null", O_RDWR);
   try {
     return std::to_string(
-        run_session(machine, {.input = null.get(), .output = output, .error = null.get()}, "/"));
+        run_to_the_end(machine, directory.path(), false, {},
+                       {.input = null.get(), .output = output, .error = null.get()}));
   } catch (const Error& error) {
     return error.what();
   }
@@ -51,8 +74,8 @@ std::string play(const std::string& script, int output) {
 std::string play(const std::string& script) { return play(script, os::memory_file().get()); }
 
 std::string good_run() {
-  return hello() + frame(FrameKind::data, "out", Stream::output) + frame(FrameKind::heartbeat) +
-         frame(FrameKind::exited, number(7)) + frame(FrameKind::unmounted) +
+  return frame(FrameKind::data, "out", Stream::output) + machine_frame(FrameKind::heartbeat) +
+         frame(FrameKind::exited, number(7)) + frame(FrameKind::synced) +
          frame(FrameKind::end, "", Stream::output) + frame(FrameKind::end, "", Stream::error);
 }
 
@@ -77,17 +100,20 @@ TEST(Session, OutputThatCannotBeWrittenIsAFailure) {
 TEST(Session, RefusesWhatBreaksTheRules) {
   const std::string end = frame(FrameKind::end, "", Stream::output);
   for (const std::string& script : {
-           frame(FrameKind::heartbeat),
-           frame(FrameKind::hello, "x"),
-           hello() + hello(),
-           hello() + std::string(kFrameHeaderBytes, '\xff'),
-           hello() + frame(FrameKind::data, std::string(kLargestPayload + 1, 'x'), Stream::output),
-           hello() + frame(FrameKind::data, "x", Stream::input),
-           hello() + end + frame(FrameKind::data, "x", Stream::output),
-           hello() + frame(FrameKind::credit, number(1)),
-           hello() + frame(FrameKind::exited, number(256)),
-           hello() + frame(FrameKind::unmounted),
-           hello() + frame(FrameKind::signal, number(9)),
+           machine_frame(FrameKind::hello, "x"),
+           machine_frame(FrameKind::hello, number(kProtocolVersion) + number(0) + number(0)),
+           machine_frame(FrameKind::receipt, number(1000)),
+           machine_frame(FrameKind::stopped),
+           machine_frame(FrameKind::data, "x"),
+           std::string{"\xfe\x07"},
+           std::string(kFrameHeaderBytes, '\xff'),
+           frame(FrameKind::data, std::string(kLargestPayload + 1, 'x'), Stream::output),
+           frame(FrameKind::data, "x", Stream::input),
+           end + frame(FrameKind::data, "x", Stream::output),
+           frame(FrameKind::credit, number(1)),
+           frame(FrameKind::exited, number(256)),
+           frame(FrameKind::synced),
+           frame(FrameKind::signal, number(9)),
        }) {
     const std::string result = play(script);
     EXPECT_TRUE(result.starts_with("the guest broke the protocol")) << result;
@@ -99,7 +125,7 @@ TEST(Session, AGuestCannotOverrunASlowReader) {
   ASSERT_EQ(::pipe2(ends.data(), O_CLOEXEC), 0);
   const os::Fd unread{ends[0]};
   const os::Fd output{ends[1]};
-  std::string script = hello();
+  std::string script;
   while (script.size() < 2 * kStreamWindow) {
     script += frame(FrameKind::data, std::string(kLargestPayload, 'x'), Stream::output);
   }
@@ -107,8 +133,8 @@ TEST(Session, AGuestCannotOverrunASlowReader) {
 }
 
 TEST(Session, AnotherVersionIsNamed) {
-  EXPECT_TRUE(
-      play(frame(FrameKind::hello, number(99))).starts_with("lamella-init speaks version 99"));
+  const std::string script = "\xfe\x01" + machine_frame(FrameKind::hello, number(99));
+  EXPECT_TRUE(play(script, STDOUT_FILENO, false).starts_with("lamella-init speaks version 99"));
 }
 
 TEST(Session, TheGuestsOwnWordsAreMadeHarmless) {

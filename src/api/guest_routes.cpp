@@ -1,0 +1,165 @@
+#include "api/guest_routes.h"
+
+#include <nlohmann/json.hpp>
+
+#include "api/fields.h"
+#include "host/checkpoints.h"
+#include "host/guests.h"
+
+namespace lamella::api {
+namespace {
+
+catalog::SnapshotId memory_id(std::uint64_t number) {
+  return catalog::SnapshotId{static_cast<std::int64_t>(number)};
+}
+
+host::OpenCheckpoint checkpoint_in(const Call& call, const Fields& fields) {
+  return host::open_checkpoint(call.host, fields.text("ref"), memory_id(fields.number("memory")));
+}
+
+bool names_checkpoint(host::Host& host, const std::string& ref) {
+  auto transaction = host.catalog.begin();
+  const auto snapshot = transaction.find_snapshot(ref);
+  return snapshot && transaction.checkpoint_of(snapshot->id);
+}
+
+Json post_stop(const Call& call) {
+  const Fields fields{call.body, {"name", "force"}};
+  host::stop_guest(call.host, fields.text("name"), fields.flag("force"), call.progress);
+  return {{"name", fields.text("name")}};
+}
+
+Json post_checkpoint(const Call& call) {
+  const Fields fields{call.body, {"name", "stop", "qmp", "api_sock"}};
+  host::CheckpointRequest request{.ref = fields.text("name"), .stop = fields.flag("stop")};
+  for (const auto& [key, vmm] : {std::pair{"qmp", "qemu"}, {"api_sock", "firecracker"}}) {
+    if (!fields.maybe_text(key)) continue;
+    if (!request.vmm.empty()) {
+      fail(ErrorCode::invalid, "a guest has one VMM; give --qmp or --api-sock, not both");
+    }
+    request.vmm = vmm;
+    request.control_socket = fields.path(key);
+  }
+  const auto taken = host::take_checkpoint(call.host, request, call.progress);
+  return {{"name", taken.disk.name},
+          {"pause_us", std::chrono::ceil<std::chrono::microseconds>(taken.pause).count()},
+          {"changed_bytes", taken.disk.snapshot.changed_bytes},
+          {"memory_bytes", taken.description.ram_bytes},
+          {"memory_changed_bytes", taken.memory.changed_bytes},
+          {"vmm", taken.description.vmm},
+          {"method", taken.method},
+          {"stopped", request.stop}};
+}
+
+Json post_guest_open(const Call& call) {
+  const Fields fields{call.body, {"ref", "transport"}};
+  const host::Guest guest =
+      host::open_guest(call.host, fields.text("ref"),
+                       worker::transport_named(fields.text("transport")), call.caller);
+  return {{"name", guest.attachment.name}, {"directory", guest.directory.native()}};
+}
+
+Json post_guest_record(const Call& call) {
+  const Fields fields{call.body, {"name", "record", "memory", "mark"}};
+  host::MemoryMark mark{.mark = fields.maybe_text("mark").value_or("")};
+  if (const auto memory = fields.maybe_number("memory")) mark.memory = memory_id(*memory);
+  host::record_guest(call.host, fields.text("name"), call.caller,
+                     vm::GuestRecord::decode(fields.text("record")), mark);
+  return {{"name", fields.text("name")}};
+}
+
+Json post_restore_describe(const Call& call) {
+  const Fields fields{call.body, {"ref"}};
+  const auto checkpoint = host::open_checkpoint(call.host, fields.text("ref"));
+  return {{"description", checkpoint.description.encoded()},
+          {"memory", static_cast<std::uint64_t>(checkpoint.memory.id)}};
+}
+
+Json post_restore_disks(const Call& call) {
+  const Fields fields{call.body, {"ref", "memory", "names", "replace", "discard"}};
+  checkpoint_in(call, fields);
+  Json disks = Json::array();
+  for (const auto& disk :
+       host::make_restored_disks(call.host, {fields.text("ref"), fields.texts("names"),
+                                             fields.flag("replace"), fields.flag("discard")})) {
+    disks.push_back({{"name", disk.name},
+                     {"replaced", !disk.is_new},
+                     {"saved", disk.saved ? Json(*disk.saved) : Json()}});
+  }
+  return disks;
+}
+
+Json post_restore_stream(const Call& call) {
+  const Fields fields{call.body, {"ref", "memory", "fresh_memory"}};
+  if (call.descriptor < 0) {
+    fail(ErrorCode::invalid, "the stream has nowhere to go; send a descriptor with the request");
+  }
+  host::write_qemu_stream(call.host, checkpoint_in(call, fields), call.descriptor,
+                          fields.flag("fresh_memory"), call.progress);
+  return {{"ref", fields.text("ref")}};
+}
+
+Json describe_guest(const host::Guest& guest) {
+  Json json{{"name", guest.attachment.name},
+            {"pid", guest.attachment.lease.value().pid},
+            {"directory", guest.directory.native()}};
+  if (const auto& record = guest.record) {
+    json.update({{"vmm", record->vmm},
+                 {"vmm_pid", record->vmm_pid},
+                 {"detached", record->detached},
+                 {"memory_bytes", record->machine.settings.memory_bytes},
+                 {"cpus", record->machine.settings.cpus}});
+  }
+  return json;
+}
+
+}  // namespace
+
+GuestHandler guest_route(std::string_view target) {
+  if (target == "/v1/stop") return post_stop;
+  if (target == "/v1/checkpoint") return post_checkpoint;
+  // The steps of `run` and `restore`, whose caller starts the VMM itself.
+  if (target == "/v1/guest/open") return post_guest_open;
+  if (target == "/v1/guest/record") return post_guest_record;
+  if (target == "/v1/restore/describe") return post_restore_describe;
+  if (target == "/v1/restore/disks") return post_restore_disks;
+  if (target == "/v1/restore/stream") return post_restore_stream;
+  return nullptr;
+}
+
+Json guests_json(host::Host& host) {
+  Json guests = Json::array();
+  for (const auto& state : host.workers.states()) {
+    if (const auto guest = host::guest_of(host.root, state.attachment)) {
+      guests.push_back(describe_guest(*guest));
+    }
+  }
+  return guests;
+}
+
+Json guest_json(host::Host& host, const std::string& disk) {
+  const auto guest = host::guest_on(host, disk);
+  return guest ? describe_guest(*guest) : Json();
+}
+
+Json memory_json(host::Host& host, const std::string& ref) {
+  if (!names_checkpoint(host, ref)) return {};
+  try {
+    const auto [description, memory] = host::open_checkpoint(host, ref);
+    return {{"size_bytes", description.ram_bytes},
+            {"changed_bytes", memory.changed_bytes},
+            {"vmm", description.vmm},
+            {"vmm_version", description.vmm_version},
+            {"cpu", description.cpu.text()},
+            {"started_by_lamella", description.machine.has_value()}};
+  } catch (const Error& error) {
+    return {{"problem", error.what()}};
+  }
+}
+
+Json noting_memory(host::Host& host, const std::string& ref, Json answer) {
+  if (names_checkpoint(host, ref)) answer["memory_left_out"] = true;
+  return answer;
+}
+
+}  // namespace lamella::api

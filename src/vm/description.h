@@ -1,0 +1,58 @@
+// What a checkpoint says about itself. It travels through stores, so it is read as hostile input:
+// every field is typed and bounded, and none is a path or a word of a command line.
+#pragma once
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "vm/cpu_kind.h"
+#include "vm/machine.h"
+
+namespace lamella::vm {
+
+// A guest that `run` started.
+struct OwnMachine {
+  MachineSettings settings;
+  // What its init speaks.
+  std::uint32_t protocol = 0;
+};
+
+struct Description {
+  static constexpr std::uint64_t kVersion = 1;
+
+  // As --vmm takes it.
+  std::string vmm;
+  std::string vmm_version;
+  CpuKind cpu;
+  // None if the user started the VMM.
+  std::optional<OwnMachine> machine;
+  // The memory snapshot holds the RAM from offset 0, and the VMM's state right after it.
+  std::uint64_t ram_bytes = 0;
+  std::uint64_t state_bytes = 0;
+
+  std::string encoded() const;
+  // Throws Error, whose message is a cause without a next step.
+  static Description decode(std::string_view text);
+};
+
+// What the daemon keeps about a guest that `run` or `restore` started.
+struct GuestRecord {
+  std::string vmm;
+  std::uint64_t vmm_pid = 0;
+  bool detached = false;
+  OwnMachine machine;
+
+  std::string encoded() const;
+  // Throws Error.
+  static GuestRecord decode(std::string_view text);
+};
+
+// What keeps this host from resuming the checkpoint, if anything. Throws Error.
+std::optional<std::string> cpu_difference(const Description& saved);
+std::optional<std::string> version_difference(const Description& saved, const std::string& version);
+
+// Throws "CAUSE; " and how to boot the checkpoint cold.
+[[noreturn]] void offer_cold_boot(std::string_view cause, std::string_view checkpoint);
+
+}  // namespace lamella::vm

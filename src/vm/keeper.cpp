@@ -1,0 +1,262 @@
+#include "vm/keeper.h"
+
+#include <sys/random.h>
+
+#include <algorithm>
+#include <ctime>
+#include <vector>
+
+#include "os/error.h"
+#include "os/socket.h"
+#include "vm/boot_failure.h"
+#include "vm/keeper_client.h"
+
+namespace lamella::vm {
+namespace {
+
+// Patience is counted in ticks that we were awake for, so that a suspended host is no failure.
+constexpr std::chrono::milliseconds kKeeperTick{1000};
+constexpr int kKeeperSilentTicks = 60;
+constexpr std::chrono::milliseconds kReconnectDelay{10};
+constexpr std::chrono::seconds kLingering{5};
+// Each takes up to four of init's 1,024 descriptors.
+constexpr std::size_t kMostJobs = 200;
+
+std::string random_bytes(std::size_t count) {
+  std::string bytes(count, '\0');
+  if (::getrandom(bytes.data(), count, 0) != static_cast<ssize_t>(count)) {
+    fail_errno("cannot get random bytes");
+  }
+  return bytes;
+}
+
+std::string time_and_entropy() {
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME, &now);
+  const auto seconds = static_cast<std::uint64_t>(now.tv_sec);
+  return encode_numbers({static_cast<std::uint32_t>(seconds),
+                         static_cast<std::uint32_t>(seconds >> 32U),
+                         static_cast<std::uint32_t>(now.tv_nsec)}) +
+         random_bytes(64);
+}
+
+Frame keeper_hello() { return {.payload = encode_numbers({kProtocolVersion})}; }
+
+}  // namespace
+
+Keeper::Keeper(Machine& machine, os::Path directory, Options options)
+    : machine_(machine),
+      directory_(std::move(directory)),
+      options_(std::move(options)),
+      listener_(os::listen_at(directory_ / kKeeperName)),
+      link_(Frame{.payload = random_bytes(kNumberBytes)}.number()) {}
+
+void Keeper::add_client(os::Fd socket) {
+  Client& client = clients_.emplace_back(Client{Channel{std::move(socket)}});
+  if (failure_) {
+    tell(client, {.kind = FrameKind::failure, .payload = *failure_});
+  } else if (stage_ != Stage::starting) {
+    tell(client, keeper_hello());
+  }
+}
+
+void Keeper::turn(std::span<pollfd> others) {
+  poll_with(others);
+  machine_.console().pump();
+  machine_.log().pump();
+  while (os::Fd socket = os::accept_from(listener_.get(), SOCK_NONBLOCK)) {
+    add_client(std::move(socket));
+  }
+  try {
+    for (Client& client : clients_) serve(client);
+    clients_.remove_if([this](const Client& client) { return drop_if_gone(client); });
+    if (!failure_) serve_guest();
+    if (!failure_ && std::chrono::steady_clock::now() >= next_tick_) tick();
+  } catch (const ProtocolError& error) {
+    give_up(explain_breach(error));
+  }
+  for (Client& client : clients_) client.channel.write_queued();
+}
+
+void Keeper::poll_with(std::span<pollfd> others) {
+  std::vector<pollfd> events{others.begin(), others.end()};
+  events.push_back({.fd = listener_.get(), .events = POLLIN});
+  events.push_back(machine_.console().wanted());
+  events.push_back(machine_.log().wanted());
+  if (!failure_) events.push_back(link_.wanted());
+  for (const Client& client : clients_) {
+    pollfd event = client.channel.wanted();
+    if (link_.congested()) event.events &= POLLOUT;
+    if (event.events != 0) events.push_back(event);
+  }
+  const auto patience = link_.connected() || failure_ ? kKeeperTick : kReconnectDelay;
+  ::poll(events.data(), events.size(), static_cast<int>(patience.count()));
+  std::copy_n(events.begin(), others.size(), others.begin());
+}
+
+void Keeper::serve_guest() {
+  if (!link_.connected()) {
+    if (os::Fd port = machine_.connect_port()) {
+      link_.connect(std::move(port));
+    } else if (machine_.vmm().ends_within({})) {
+      give_up(machine_.explain_failure(stage_ != Stage::starting));
+    }
+  }
+  link_.transfer();
+  while (auto frame = failure_ ? std::nullopt : link_.receive()) {
+    silent_ticks_ = 0;
+    if (frame->kind == FrameKind::failure) frame->payload = printable(frame->payload);
+    frame->job == kMachineJob ? handle_for_machine(*frame) : handle_for_job(std::move(*frame));
+  }
+}
+
+void Keeper::begin(const Frame& hello) {
+  if (hello.number() != kProtocolVersion) {
+    give_up(fmt::format(
+        "lamella-init speaks version {} and lamella version {}; build or install Lamella again",
+        hello.number(), kProtocolVersion));
+    return;
+  }
+  if (options_.defaults) {
+    send_command(link_, *options_.defaults);
+    link_.send(FrameKind::prepare, options_.network ? kPrepareNetwork : 0);
+  } else {
+    link_.send(FrameKind::refresh, time_and_entropy());
+  }
+  stage_ = Stage::running;
+  if (stop_requested_) link_.send(FrameKind::stop);
+  for (Client& client : clients_) tell(client, keeper_hello());
+}
+
+void Keeper::handle_for_machine(const Frame& frame) {
+  switch (frame.kind) {
+    case FrameKind::hello:
+      begin(frame);
+      break;
+    case FrameKind::ready:
+      is_ready_ = true;
+      break;
+    case FrameKind::failure:
+      give_up(frame.payload);
+      break;
+    case FrameKind::stopping:
+      expect_frame(stage_ == Stage::running);
+      stage_ = Stage::stopping;
+      break;
+    case FrameKind::stopped:
+      expect_frame(stage_ == Stage::stopping);
+      stage_ = Stage::stopped;
+      break;
+    default:
+      expect_frame(frame.kind == FrameKind::heartbeat);
+      for (Client& client : clients_) tell(client, {FrameKind::heartbeat});
+  }
+  for (Client& client : clients_) {
+    if (stage_ == Stage::stopped && std::exchange(client.awaits_stop, false)) {
+      tell(client, {FrameKind::stopped});
+    }
+  }
+}
+
+void Keeper::handle_for_job(Frame frame) {
+  const auto client = std::ranges::find(clients_, std::optional{frame.job}, &Client::job);
+  if (frame.kind == FrameKind::finished) jobs_.erase(frame.job);
+  if (client == clients_.end()) return;
+  if (frame.kind == FrameKind::finished) {
+    client->job.reset();
+    client->has_finished = true;
+    return;
+  }
+  frame.job = kMachineJob;
+  tell(*client, std::move(frame));
+}
+
+// A client's trouble is its own.
+void Keeper::serve(Client& client) {
+  if (link_.congested() && !failure_) return;
+  try {
+    client.channel.transfer();
+    while (auto frame = client.channel.receive()) forward(client, std::move(*frame));
+  } catch (const ProtocolError&) {
+    client.is_dropped = true;
+  }
+}
+
+void Keeper::forward(Client& client, Frame frame) {
+  if (failure_ || client.has_finished) return;
+  if (frame.kind == FrameKind::stop) {
+    client.awaits_stop = true;
+    request_stop();
+    return;
+  }
+  expect_frame(stage_ != Stage::starting && frame.kind > FrameKind::hello &&
+               frame.kind < FrameKind::hang_up);
+  if (!client.job) {
+    if (jobs_.size() >= kMostJobs) {
+      tell(client, {.kind = FrameKind::failure,
+                    .payload = fmt::format(
+                        "the guest runs {} commands already; wait for one to end", kMostJobs)});
+      client.has_finished = true;
+      return;
+    }
+    while (++last_job_ == kMachineJob || !jobs_.insert(last_job_).second) {
+      // A number comes round again only after all the others, when no frame of it is in flight.
+    }
+    client.job = last_job_;
+  }
+  frame.job = client.job.value_or(last_job_);
+  link_.put(std::move(frame));
+}
+
+bool Keeper::drop_if_gone(const Client& client) {
+  if (!client.is_dropped && !client.channel.closed()) return false;
+  if (client.job) link_.put({.kind = FrameKind::hang_up, .job = *client.job});
+  return true;
+}
+
+void Keeper::tell(Client& client, Frame frame) {
+  try {
+    client.channel.put(std::move(frame));
+  } catch (const ProtocolError&) {
+    client.is_dropped = true;
+  }
+}
+
+void Keeper::request_stop() {
+  if (std::exchange(stop_requested_, true)) return;
+  silent_ticks_ = 0;
+  if (stage_ == Stage::running) link_.send(FrameKind::stop);
+}
+
+void Keeper::linger() {
+  const auto deadline = std::chrono::steady_clock::now() + kLingering;
+  const auto is_owed_more = [this](Client& client) {
+    return !client.channel.write_queued() || (client.job && !failure_);
+  };
+  while (is_over() && std::ranges::any_of(clients_, is_owed_more) &&
+         std::chrono::steady_clock::now() < deadline) {
+    turn();
+  }
+}
+
+void Keeper::tick() {
+  next_tick_ = std::chrono::steady_clock::now() + kKeeperTick;
+  link_.probe();
+  if (stage_ == Stage::stopped) return;
+  if (::access(directory_.c_str(), F_OK) != 0) {
+    give_up("the disk was detached under the guest; what it had not synced is lost");
+    return;
+  }
+  // A large sync may take any time.
+  if (stage_ == Stage::stopping || (options_.detached && is_ready_ && !stop_requested_)) return;
+  if (++silent_ticks_ > kKeeperSilentTicks) {
+    give_up(machine_.explain_failure(stage_ != Stage::starting));
+  }
+}
+
+void Keeper::give_up(const std::string& why) {
+  failure_ = why;
+  for (Client& client : clients_) tell(client, {.kind = FrameKind::failure, .payload = why});
+}
+
+}  // namespace lamella::vm

@@ -1,0 +1,207 @@
+// The guest is stopped, its disk cut, and a migration started into a pipe. With background-snapshot
+// QEMU resumes the guest at once and protects its memory with userfaultfd; without, we resume it
+// afterwards. Either way the guest waits for the pipe, so that is emptied into a scratch file at
+// full speed, and compared with the previous checkpoint only later.
+#include "vm/qemu_capture.h"
+
+#include <fcntl.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <chrono>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "os/error.h"
+#include "vm/boot_failure.h"
+#include "vm/machine.h"
+#include "vm/qemu_stream.h"
+#include "vm/qmp.h"
+
+namespace lamella::vm {
+namespace {
+
+constexpr const char* kStreamName = "lamella-checkpoint";
+constexpr const char* kBackground = "background-snapshot";
+constexpr std::chrono::seconds kMigrationPatience{300};
+constexpr ssize_t kSmallRead = 256 << 10;
+constexpr std::chrono::microseconds kNap{500};
+// QEMU's default of 128 MiB/s would only lengthen the pause.
+constexpr std::uint64_t kAnyBandwidth = std::uint64_t{1} << 40U;
+
+void set_background(Qmp& qmp, bool state) {
+  const nlohmann::json wish{{"capability", kBackground}, {"state", state}};
+  qmp.ask("migrate-set-capabilities", {{"capabilities", nlohmann::json::array({wish})}});
+}
+
+bool is_over(Qmp& qmp, const nlohmann::json& migration) {
+  if (!migration.contains("status")) return true;
+  const std::string status = qmp.text_in(migration, "status");
+  return status == "none" || status == "completed" || status == "failed" || status == "cancelled";
+}
+
+// Returns QEMU's last word on the migration.
+nlohmann::json await_migration(Qmp& qmp) {
+  const auto deadline = std::chrono::steady_clock::now() + kMigrationPatience;
+  for (;;) {
+    nlohmann::json migration = qmp.ask("query-migrate");
+    if (is_over(qmp, migration) && qmp.run_state() != "finish-migrate") return migration;
+    if (std::chrono::steady_clock::now() > deadline) {
+      fail(ErrorCode::failed, "QEMU does not finish its migration; check it through its monitor");
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  }
+}
+
+class QemuCapture final : public Capture {
+ public:
+  explicit QemuCapture(const CaptureOptions& options)
+      : qmp_(options.control_socket),
+        stays_paused_(options.stays_paused),
+        scratch_(os::open_file(options.scratch, O_TMPFILE | O_RDWR)) {
+    const nlohmann::json version = qmp_.member_of(qmp_.ask("query-version"), "qemu");
+    version_ = fmt::format("{}.{}.{}", qmp_.number_in(version, "major"),
+                           qmp_.number_in(version, "minor"), qmp_.number_in(version, "micro"));
+    uses_kvm_ = qmp_.flag_in(qmp_.ask("query-kvm"), "enabled");
+    was_running_ = qmp_.run_state() == "running";
+    require_plain_migration();
+    const std::uint64_t memory =
+        qmp_.number_in(qmp_.ask("query-memory-size-summary"), "base-memory");
+    // Leaves room for hot-plugged and video memory.
+    largest_stream_ = 4 * std::min(memory, kLargestMemory) + 4 * kLargestState;
+  }
+
+  std::string version() const override { return version_; }
+  bool uses_kvm() const override { return uses_kvm_; }
+  std::string method() const override { return in_background_ ? kBackground : "stopped-migration"; }
+  bool was_running() const override { return was_running_; }
+  int stream() const override { return pipe_.reader.get(); }
+
+  std::uint64_t save(const std::function<void()>& cut) override {
+    const bool resumes = was_running_ && !stays_paused_;
+    in_background_ = resumes && try_background();
+    if (!in_background_ && had_background_) set_background(qmp_, false);
+    const std::uint64_t bandwidth =
+        qmp_.number_in(qmp_.ask("query-migrate-parameters"), "max-bandwidth");
+    qmp_.ask("migrate-set-parameters", {{"max-bandwidth", kAnyBandwidth}});
+    qmp_.ask("getfd", {{"fdname", kStreamName}}, pipe_.writer.get());
+    pipe_.writer = {};
+
+    const auto paused_at = std::chrono::system_clock::now();
+    qmp_.run("stop");
+    cut();
+    qmp_.ask("migrate", {{"uri", fmt::format("fd:{}", kStreamName)}});
+    empty_pipe();
+    const nlohmann::json migration = await_migration(qmp_);
+    if (qmp_.text_in(migration, "status") != "completed") {
+      fail(ErrorCode::failed, "QEMU did not save the guest ({}); see its log",
+           printable(qmp_.text_in(migration,
+                                  migration.contains("error-desc") ? "error-desc" : "status")));
+    }
+    if (resumes) qmp_.run("cont");
+    const auto now = std::chrono::system_clock::now();
+    const auto resumed_at = std::max(paused_at, std::min(now, qmp_.resumed_at().value_or(now)));
+
+    if (in_background_ != had_background_) set_background(qmp_, had_background_);
+    qmp_.ask("migrate-set-parameters", {{"max-bandwidth", bandwidth}});
+    return std::chrono::nanoseconds{resumed_at - paused_at}.count();
+  }
+
+  Captured read(MemorySink& memory) override {
+    off_t at = 0;
+    const auto read_scratch = [&](std::span<char> out) {
+      const ssize_t got = ::pread(scratch_.get(), out.data(), out.size(), at);
+      if (got < 0) fail_errno("cannot read the guest's memory back");
+      at += got;
+      return static_cast<std::size_t>(got);
+    };
+    return {.state = split_qemu_stream(read_scratch, memory)};
+  }
+
+  void end_guest() override {
+    try {
+      qmp_.run("quit");
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::failed) throw;  // It may close the socket before it answers.
+    }
+  }
+
+ private:
+  void require_plain_migration() {
+    if (!is_over(qmp_, qmp_.ask("query-migrate"))) {
+      fail(ErrorCode::busy, "QEMU is in the middle of a migration; wait for its end");
+    }
+    for (const nlohmann::json& one : qmp_.ask("query-migrate-capabilities")) {
+      const std::string name = qmp_.text_in(one, "capability");
+      if (!qmp_.flag_in(one, "state") || name == "events") continue;
+      had_background_ = true;
+      if (name != kBackground) {
+        fail(ErrorCode::unsupported,
+             "QEMU's migration capability {} is on; turn it off with migrate-set-capabilities",
+             printable(name));
+      }
+    }
+  }
+
+  // QEMU refuses unless it may use userfaultfd on this kind of memory.
+  bool try_background() {
+    try {
+      set_background(qmp_, true);
+      return true;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unsupported) throw;
+      return false;
+    }
+  }
+
+  void empty_pipe() {
+    std::string chunk(std::size_t{1} << 20U, '\0');
+    const auto patience = static_cast<int>(std::chrono::milliseconds{kMigrationPatience}.count());
+    for (std::uint64_t total = 0; total <= largest_stream_;) {
+      pollfd event{.fd = pipe_.reader.get(), .events = POLLIN};
+      if (TEMP_FAILURE_RETRY(::poll(&event, 1, patience)) == 0) {
+        fail(ErrorCode::failed, "QEMU stopped sending the guest's memory; check that it runs");
+      }
+      const ssize_t got = ::read(pipe_.reader.get(), chunk.data(), chunk.size());
+      if (got < 0) fail_errno("cannot read QEMU's migration stream");
+      if (got == 0) return;
+      os::write_all(scratch_.get(), {chunk.data(), static_cast<std::size_t>(got)});
+      total += static_cast<std::uint64_t>(got);
+      // In the background QEMU writes a page at a time, and waking us for each would slow it down.
+      if (in_background_ && got < kSmallRead) std::this_thread::sleep_for(kNap);
+    }
+    fail(ErrorCode::failed, "QEMU sent far more than its guest's memory; check its devices");
+  }
+
+  Qmp qmp_;
+  bool stays_paused_;
+  os::Fd scratch_;
+  Pipe pipe_ = make_pipe();
+  std::string version_;
+  std::uint64_t largest_stream_ = 0;
+  bool uses_kvm_ = false;
+  bool was_running_ = false;
+  bool had_background_ = false;
+  bool in_background_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Capture> begin_qemu_capture(const CaptureOptions& options) {
+  return std::make_unique<QemuCapture>(options);
+}
+
+// The migration is left to finish: QEMU before 8.1 may keep the memory protected after a cancel.
+void resume_qemu(const os::Path& control_socket) {
+  Qmp qmp{control_socket};
+  await_migration(qmp);
+  qmp.run("cont");
+  try {
+    set_background(qmp, false);
+    qmp.ask("closefd", {{"fdname", kStreamName}});
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;  // The migration has used it up.
+  }
+}
+
+}  // namespace lamella::vm

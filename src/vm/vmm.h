@@ -1,0 +1,47 @@
+// What a VMM's driver offers for starting guests. vm/capture.h has the other half, for saving them.
+#pragma once
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "vm/kernel.h"
+#include "vm/kernel_package.h"
+#include "vm/machine.h"
+
+namespace lamella::vm {
+
+// Ways to have the daemon hand over the checkpoint that is being restored. A driver uses one.
+struct CheckpointSource {
+  // Writes it to a blocking descriptor as QEMU's migration stream.
+  std::function<void(int fd)> stream_to;
+  // Puts the VMM's state into a file of this name in the machine's directory, and returns the path
+  // of a read-only file that starts with the guest's memory.
+  std::function<os::Path(const std::string& state_name)> serve_files;
+};
+
+// Calls throw Error.
+class Vmm {
+ public:
+  virtual ~Vmm() = default;
+
+  // Such as 7.2.22. A checkpoint is restored only where the first two numbers are the same.
+  virtual std::string version() const = 0;
+  virtual DiskTransport transport(bool for_checkpoints) const = 0;
+  // Whether `--net user` works, and so is the default.
+  virtual bool has_user_network() const = 0;
+  virtual Accelerator choose_accelerator(const Kernel& kernel, int initramfs,
+                                         const Notice& notice) const = 0;
+
+  // Returns while the guest boots.
+  virtual std::unique_ptr<Machine> start(const MachineSpec& spec) const = 0;
+  // Returns once the guest runs again.
+  virtual std::unique_ptr<Machine> restore(const MachineSpec& spec,
+                                           const CheckpointSource& source) const = 0;
+};
+
+// By the name that --vmm takes. Throws ErrorCode::invalid for an unknown name, and
+// ErrorCode::unsupported if the VMM is not installed.
+std::unique_ptr<Vmm> find_vmm(std::string_view name);
+
+}  // namespace lamella::vm
