@@ -80,3 +80,18 @@ def started(command, **options):
         finally:
             watchdog.cancel()
             guest.kill()
+
+
+def detach_words(ref, *flags):
+    return ["run", ref, "--detach", "--net", "none", "--memory", "128M", *flags]
+
+
+def shell(lamella, disk, script, *flags):
+    """Runs a script in a detached guest. It must succeed."""
+    done = lamella.run("exec", disk, *flags, "--", "sh", "-ec", script)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+def guest_files(lamella):
+    return sorted(path.name for path in lamella.root.glob("run/[gmw]*"))

@@ -1,0 +1,194 @@
+"""Checkpoints of a QEMU that the user started. It runs only its firmware, so these are quick."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from driver import MIB, kill, wait_until
+
+PATTERN = random.Random(1).randbytes(4 * MIB)
+PATTERN_AT = 8 * MIB
+
+
+class Qemu:
+    """`socket` is a monitor for Lamella, and the test has a second."""
+
+    def __init__(self, directory, process):
+        self.socket = directory / "qmp"
+        self.process = process
+        self.link = socket.socket(socket.AF_UNIX)
+        self.link.settimeout(120)
+        wait_until(lambda: self.link.connect_ex(str(directory / "ours")) == 0)
+        self.lines = self.link.makefile()
+        self("qmp_capabilities")
+
+    def __call__(self, command, **arguments):
+        self.link.sendall(json.dumps({"execute": command, "arguments": arguments}).encode())
+        while "return" not in (message := json.loads(self.lines.readline())):
+            assert "error" not in message, message
+        return message["return"]
+
+    def state(self):
+        return self("query-status")["status"]
+
+    def protects_memory(self):
+        links = []
+        for path in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                links.append(os.readlink(path))
+        return "anon_inode:[userfaultfd]" in links
+
+
+@contextmanager
+def qemu_on(directory, disk_socket, *words):
+    directory.mkdir()
+    command = ["qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", "32M", *words]
+    command += ["-drive", f"if=virtio,format=raw,file=nbd+unix:///?socket={disk_socket}"]
+    for name in ("qmp", "ours"):
+        command += ["-qmp", f"unix:{directory / name},server=on,wait=off"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+        try:
+            monitor = Qemu(directory, process)
+            with monitor.link, monitor.lines:
+                yield monitor
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def qemu(lamella):
+    lamella("create", "disk", "--size", "64M")
+    lamella.write("disk", b"on the disk", MIB)
+    (lamella.work / "pattern").write_bytes(PATTERN)
+    loader = f"loader,file={lamella.work / 'pattern'},addr={PATTERN_AT},force-raw=on"
+    with qemu_on(lamella.work / "vm", lamella.attach_nbd("disk"), "-device", loader) as monitor:
+        yield monitor
+
+
+@contextmanager
+def relay(qemu, path, command, interfere):
+    """Passes QMP on. Once QEMU has answered `command`, `interfere` gets the answer to change."""
+
+    def forward(client, server, is_due):
+        with suppress(OSError):
+            while (message := socket.recv_fds(client, 65536, 1))[0]:
+                if json.loads(message[0])["execute"] == command and not happened.is_set():
+                    is_due.set()
+                socket.send_fds(server, [message[0]], message[1])
+                for descriptor in message[1]:
+                    os.close(descriptor)
+        with suppress(OSError):
+            server.shutdown(socket.SHUT_RDWR)
+
+    def serve(client):
+        is_due = threading.Event()
+        with client, socket.socket(socket.AF_UNIX) as server, suppress(OSError):
+            server.connect(str(qemu.socket))
+            threading.Thread(target=forward, args=(client, server, is_due), daemon=True).start()
+            with server.makefile("rb") as lines:
+                for line in lines:
+                    if is_due.is_set() and b'"return"' in line and not happened.is_set():
+                        happened.set()
+                        client.sendall(interfere(line))
+                    else:
+                        client.sendall(line)
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                serve(listener.accept()[0])
+
+    happened = threading.Event()
+    with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        yield
+        listener.shutdown(socket.SHUT_RDWR)
+    path.unlink()
+    assert happened.is_set()
+
+
+def test_it_is_saved_and_resumed_in_another_qemu(lamella, qemu):
+    settings = qemu("query-migrate-parameters"), qemu("query-migrate-capabilities")
+    assert lamella("checkpoint", "disk@one", "--qmp", qemu.socket)["memory_changed_bytes"] > 4 * MIB
+    assert qemu.state() == "running"
+    assert (qemu("query-migrate-parameters"), qemu("query-migrate-capabilities")) == settings
+
+    qemu("stop")
+    taken = lamella("checkpoint", "disk@two", "--qmp", qemu.socket)
+    assert taken["memory_changed_bytes"] < 2 * MIB
+    assert qemu.state() != "running", "a guest that its owner paused stays paused"
+    qemu("cont")
+    lamella("checkpoint", "disk@three", "--qmp", qemu.socket, "--stop")
+    assert qemu.process.wait(60) == 0
+
+    assert "--prepare" in lamella.refuses("restore", "disk@three", "new")
+    served = lamella("restore", "disk@three", "new", "--prepare", "served")
+    incoming = ["-incoming", f"exec:cat {served['incoming']}"]
+    with qemu_on(lamella.work / "clone", served["nbd"], *incoming) as clone:
+        wait_until(lambda: clone.state() != "inmigrate", 120)
+        clone("cont")
+        clone("pmemsave", val=PATTERN_AT, size=len(PATTERN), filename=str(lamella.work / "found"))
+        assert (lamella.work / "found").read_bytes() == PATTERN
+        assert (
+            lamella("checkpoint", "new@next", "--qmp", clone.socket)["memory_changed_bytes"]
+            < 2 * MIB
+        )
+    assert lamella.read("new@next", 11, MIB) == b"on the disk"
+
+
+@pytest.mark.parametrize("mishap", ["daemon killed", "command killed", "nonsense"])
+def test_a_failure_resumes_the_guest_and_leaves_no_name(lamella, qemu, mishap):
+    path = lamella.work / "relay"
+    for command in ("getfd", "stop", "migrate", "cont"):
+        daemon = lamella("status")["pid"]
+        victims = []
+
+        def interfere(line, daemon=daemon, victims=victims):
+            if mishap == "nonsense":
+                return b"[" * 1000 + b"\n"
+            kill(daemon if mishap == "daemon killed" else wait_until(lambda: victims)[0])
+            return line
+
+        with relay(qemu, path, command, interfere):
+            words = lamella.command("checkpoint", "disk@never", "--qmp", path)
+            with subprocess.Popen(words, stderr=subprocess.PIPE) as client:
+                victims.append(client.pid)
+                assert client.wait(120) != 0
+            lamella("snapshot", f"disk@after-{command}")  # It waits for the checkpoint to end.
+            wait_until(lambda: qemu.state() == "running" and not qemu.protects_memory(), 120)
+            wait_until(lambda: not resumers_of(path), 120)
+        assert "disk@never" not in lamella.names()
+    lamella("checkpoint", "disk@at-last", "--qmp", qemu.socket)
+    assert lamella.read("disk@at-last", 11, MIB) == b"on the disk"
+
+
+def resumers_of(path):
+    found = []
+    for words in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if words.read_bytes().endswith(b"lamella-resume\0qemu\0" + bytes(path) + b"\0"):
+                found.append(words)
+    return found
+
+
+def test_refusals(lamella, qemu):
+    assert "--qmp" in lamella.refuses("checkpoint", "disk@x")
+    assert "no QEMU listens" in lamella.refuses("checkpoint", "disk@x", "--qmp", "absent")
+    assert "not both" in lamella.refuses("checkpoint", "disk@x", "--qmp", "a", "--api-sock", "b")
+    qemu("migrate-set-capabilities", capabilities=[{"capability": "xbzrle", "state": True}])
+    assert "xbzrle" in lamella.refuses("checkpoint", "disk@x", "--qmp", qemu.socket)
+
+    lamella("create", "other", "--size", "1M")
+    lamella.attach_nbd("other")
+    assert "no VMM has" in lamella.refuses("checkpoint", "other@x", "--qmp", qemu.socket)
+    lamella("detach", "other")
+    lamella("attach", "other", "--vhost-user", "vhost.sock")
+    assert "--nbd" in lamella.refuses("checkpoint", "other@x", "--qmp", qemu.socket)
+    assert "--file" in lamella.refuses("checkpoint", "other@x", "--api-sock", "api.sock")
+    assert (lamella.names(), qemu.state()) == (["disk", "other"], "running")
