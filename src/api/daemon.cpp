@@ -7,6 +7,7 @@
 
 #include "api/server.h"
 #include "host/file_mount.h"
+#include "host/remote.h"
 #include "host/supervisor.h"
 #include "os/signals.h"
 
@@ -47,7 +48,8 @@ void run_daemon(const host::Root& root, const std::function<void()>& on_ready) {
   os::raise_descriptor_limit();
 
   os::EventLoop loop;
-  host::Host host{root};
+  host::Host host{root, {store::connect, store::without_secrets}};
+  host.start();
   {
     const host::Supervisor supervisor{host};
     const Server server{loop, host};
@@ -56,6 +58,7 @@ void run_daemon(const host::Root& root, const std::function<void()>& on_ready) {
     spdlog::info("serving {} as pid {}", root.path().native(), ::getpid());
     on_ready();
     loop.run();
+    host.remote->cancel();
     if (!was_deleted(host)) ::unlink(root.api_socket().c_str());
   }
   // No later daemon could find these workers, and their writes would go nowhere.

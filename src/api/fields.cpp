@@ -66,6 +66,13 @@ std::optional<std::uint64_t> Fields::maybe_number(const char* key) const {
   return find(key) != nullptr ? std::optional{number(key)} : std::nullopt;
 }
 
+std::optional<std::chrono::milliseconds> Fields::maybe_milliseconds(const char* key) const {
+  constexpr std::uint64_t kMost = std::chrono::years{10} / std::chrono::milliseconds{1};
+  const auto count = maybe_number(key);
+  if (count > kMost) refuse(key, "milliseconds, of ten years at most");
+  return count ? std::optional{std::chrono::milliseconds{*count}} : std::nullopt;
+}
+
 bool Fields::flag(const char* key) const {
   const Json* value = find(key);
   if (value != nullptr && !value->is_boolean()) refuse(key, "true or false");

@@ -1,4 +1,5 @@
 #pragma once
+#include <chrono>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -23,6 +24,8 @@ class Fields {
   os::Path path(const char* key) const;
   std::uint64_t number(const char* key) const;
   std::optional<std::uint64_t> maybe_number(const char* key) const;
+  // Of up to ten years.
+  std::optional<std::chrono::milliseconds> maybe_milliseconds(const char* key) const;
   // False if missing.
   bool flag(const char* key) const;
 

@@ -1,14 +1,16 @@
 #include "api/routes.h"
 
-#include <fmt/chrono.h>
-
 #include <nlohmann/json.hpp>
 
 #include "api/drives.h"
 #include "api/fields.h"
 #include "api/file_routes.h"
 #include "api/guest_routes.h"
+#include "api/json_values.h"
 #include "api/mount_routes.h"
+#include "api/space_routes.h"
+#include "api/store_routes.h"
+#include "catalog/names.h"
 #include "host/attachments.h"
 #include "host/disks.h"
 #include "host/naming.h"
@@ -19,29 +21,12 @@
 namespace lamella::api {
 namespace {
 
-template <typename Value>
-Json or_null(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
-
-Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
-template <typename Items, typename Convert>
-Json array_of(const Items& items, Convert convert) {
-  Json array = Json::array();
-  for (const auto& item : items) array.push_back(convert(item));
-  return array;
-}
-
 Json summary_json(const host::Summary& summary) {
-  constexpr std::array kKinds{"image", "disk", "snapshot"};
-  return {{"name", text_or_null(summary.name)},
-          {"kind", kKinds.at(static_cast<std::size_t>(summary.kind))},
-          {"size_bytes", summary.size_bytes},
-          {"changed_bytes", summary.changed_bytes},
-          {"created", fmt::format("{:%FT%TZ}", fmt::gmtime(summary.created / 1000))},
-          {"checkpoint", summary.is_checkpoint},
-          {"attached", summary.attached}};
+  return {{"name", text_or_null(summary.name)},    {"kind", kind_text(summary.kind)},
+          {"size_bytes", summary.size_bytes},      {"changed_bytes", summary.changed_bytes},
+          {"created", time_text(summary.created)}, {"tenant", text_or_null(summary.policy.tenant)},
+          {"local", summary.policy.local},         {"published", or_null(summary.published)},
+          {"checkpoint", summary.is_checkpoint},   {"attached", summary.attached}};
 }
 
 Json sized_json(const std::string& name, const host::Sized& sized) {
@@ -69,6 +54,8 @@ Json get_status(const Call& call) {
           {"snapshots", status.snapshots},
           {"free_bytes", status.free_bytes},
           {"guests", guests_json(call.host)},
+          {"unpublished_bytes", status.unpublished_bytes},
+          {"store", store_status_json(call.host)},
           {"attachments", array_of(status.attachments, serving_json)}};
 }
 
@@ -96,15 +83,22 @@ Json get_log(const Call& call, const std::string& ref) {
   });
 }
 
+std::string tenant_in(const Fields& fields) {
+  const auto tenant = fields.maybe_text("tenant");
+  if (tenant) catalog::check_name(*tenant);
+  return tenant.value_or("");
+}
+
 Json post_import(const Call& call) {
   const Fields fields{call.body,
                       {"source", "name", "size_bytes", "root_owner", "format", "platform", "tag",
-                       "plain_http", "allow_backing", "environment"}};
+                       "plain_http", "allow_backing", "environment", "tenant"}};
   host::ImportRequest request{
       .source = {fields.text("source"), fields.maybe_text("format").value_or(""),
                  fields.maybe_text("platform").value_or(""), fields.maybe_text("tag").value_or(""),
                  fields.flag("plain_http"), fields.flag("allow_backing")},
-      .options = {fields.maybe_number("size_bytes"), fields.flag("root_owner")}};
+      .options = {fields.maybe_number("size_bytes"), fields.flag("root_owner")},
+      .tenant = tenant_in(fields)};
   if (call.body.contains("environment")) request.environment = fields.texts("environment");
   if (request.source.location == image::kStandardInput) {
     if (call.descriptor < 0) {
@@ -133,11 +127,12 @@ Json post_export(const Call& call) {
 }
 
 Json post_create(const Call& call) {
-  const Fields fields{call.body, {"names", "from", "size_bytes", "capacity_only"}};
+  const Fields fields{call.body,
+                      {"names", "from", "size_bytes", "capacity_only", "tenant", "local"}};
   const auto names = fields.texts("names");
-  const auto sized = host::create_disks(call.host, names, fields.maybe_text("from"),
-                                        fields.maybe_number("size_bytes"),
-                                        {fields.flag("capacity_only"), call.progress});
+  const auto sized = host::create_disks(
+      call.host, names, fields.maybe_text("from"), fields.maybe_number("size_bytes"),
+      {fields.flag("capacity_only"), call.progress}, {tenant_in(fields), fields.flag("local")});
   return array_of(names, [&](const std::string& name) {
     return noting_memory(call.host, fields.maybe_text("from").value_or(""),
                          sized_json(name, sized));
@@ -183,7 +178,7 @@ Json post_remove(const Call& call) {
 Json post_attach(const Call& call) {
   const Fields fields{call.body,
                       {"ref", "transport", "path", "unsafe_cache", "throwaway", "leased", "owner",
-                       "mode", "relative_to"}};
+                       "mode", "relative_to", "record_boot"}};
   const os::Path path =
       os::resolved(fields.path("path").parent_path()) / fields.path("path").filename();
   const os::Path for_vmm =
@@ -196,7 +191,8 @@ Json post_attach(const Call& call) {
        .unsafe_cache = fields.flag("unsafe_cache"),
        .throwaway = fields.flag("throwaway"),
        .lease_holder = fields.flag("leased") ? std::optional{call.caller} : std::nullopt,
-       .ownership = os::parse_ownership(fields.maybe_text("owner"), fields.maybe_text("mode"))});
+       .ownership = os::parse_ownership(fields.maybe_text("owner"), fields.maybe_text("mode")),
+       .record_boot = fields.flag("record_boot")});
   Json json = serving_json(host::status_of(call.host, attachment));
   json["drives"] = drives_json(attachment, for_vmm);
   return json;
@@ -216,12 +212,6 @@ Json post_shutdown(const Call& call) {
   call.end_daemon();
   return {{"pid", ::getpid()}, {"still_attached", call.host.workers.states().size()}};
 }
-
-struct Route {
-  std::string_view method;
-  std::string_view target;
-  Json (*handle)(const Call&);
-};
 
 constexpr std::array kRoutes{
     Route{"GET", "/v1/status", get_status},       Route{"GET", "/v1/refs", get_refs},
@@ -246,8 +236,10 @@ std::string unescaped(std::string_view spelled) {
 }  // namespace
 
 Json route(const std::string& method, const std::string& target, const Call& call) {
-  for (const Route& known : kRoutes) {
-    if (known.method == method && known.target == target) return known.handle(call);
+  for (const auto group : {std::span<const Route>{kRoutes}, space_routes(), store_routes()}) {
+    for (const Route& known : group) {
+      if (known.method == method && known.target == target) return known.handle(call);
+    }
   }
   if (const auto handle = guest_route(target); handle != nullptr && method == "POST") {
     return handle(call);

@@ -21,6 +21,12 @@ struct Call {
   std::function<void(std::string_view)> send_bytes;
 };
 
+struct Route {
+  std::string_view method;
+  std::string_view target;
+  Json (*handle)(const Call&);
+};
+
 // Carries out one request. Throws Error.
 Json route(const std::string& method, const std::string& target, const Call& call);
 

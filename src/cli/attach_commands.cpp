@@ -43,6 +43,8 @@ void add_attach(CommandLine& line) {
   const auto& engine = command.option("--engine", "mmap", "How bytes reach the layers");
   const auto& owner = command.option("--owner", "USER[:GROUP]", "Who owns the socket or file");
   const auto& mode = command.option("--mode", "MODE", "Its permissions, in octal (default: 600)");
+  const auto& record_boot = command.flag(
+      "--record-boot", "Take the first minute's reads for the boot pack of its snapshot");
   const auto& relative_to = command.option(
       "--relative-to", "DIR", "The VMM's jail or working directory, for the drives in --json");
   command.on_run([&](Session& session) {
@@ -64,6 +66,7 @@ void add_attach(CommandLine& line) {
                                      : "vhost-user"},
                  {"path", socket_path(socket)},
                  {"unsafe_cache", cache == "unsafe"}};
+    if (record_boot) request["record_boot"] = true;
     if (owner) request["owner"] = *owner;
     if (mode) request["mode"] = *mode;
     if (relative_to) request["relative_to"] = os::resolved(*relative_to);

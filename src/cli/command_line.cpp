@@ -1,6 +1,7 @@
 #include "cli/command_line.h"
 
 #include <CLI/CLI.hpp>
+#include <ranges>
 
 #include "cli/output.h"
 #include "os/error_code.h"
@@ -111,13 +112,22 @@ void CommandLine::add_common_options(CLI::App& parser) {
 }
 
 Command& CommandLine::add(const std::string& name, const std::string& help) {
-  CLI::App* parser = parser_->add_subcommand(name, help)->group("Commands")->footer("");
+  const std::size_t space = name.find(' ');
+  CLI::App* parent =
+      space == std::string::npos ? parser_.get() : parser_->get_subcommand(name.substr(0, space));
+  CLI::App* parser =
+      parent->add_subcommand(name.substr(space + 1), help)->group("Commands")->footer("");
   add_common_options(*parser);
-  return commands_.emplace_back(*parser);
+  return commands_.emplace_back(name, *parser);
+}
+
+void CommandLine::add_group(const std::string& name, const std::string& help) {
+  add(name, help).on_run([this](Session&) -> int { throw usage_error("no command is given"); });
 }
 
 Command* CommandLine::chosen() {
-  for (Command& command : commands_) {
+  // From the last, since a group comes before its commands.
+  for (Command& command : std::views::reverse(commands_)) {
     if (command.parser_.parsed()) return &command;
   }
   return nullptr;
@@ -125,9 +135,8 @@ Command* CommandLine::chosen() {
 
 Error CommandLine::usage_error(const std::string& cause) {
   const Command* command = chosen();
-  return {ErrorCode::invalid,
-          fmt::format("{}; see 'lamella {}--help'", cause,
-                      command != nullptr ? command->parser_.get_name() + " " : "")};
+  return {ErrorCode::invalid, fmt::format("{}; see 'lamella {}--help'", cause,
+                                          command != nullptr ? command->name_ + " " : "")};
 }
 
 // Returns false if it printed the help or the version instead.

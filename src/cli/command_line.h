@@ -24,13 +24,14 @@ class Command {
   // Returns the exit status, or throws Error.
   using Action = std::function<int(Session&)>;
 
-  explicit Command(CLI::App& parser) : parser_(parser) {}
+  Command(std::string name, CLI::App& parser) : name_(std::move(name)), parser_(parser) {}
 
   const std::string& argument(const std::string& name, const std::string& help);
   // One or more.
   const std::vector<std::string>& arguments(const std::string& name, const std::string& help);
   // Whatever follows "--", exactly as it was given.
   const std::vector<std::string>& words_after_dashes(const std::string& help);
+  // A name without dashes makes it an argument that may be left out.
   const std::optional<std::string>& option(const std::string& name, const std::string& value_name,
                                            const std::string& help);
   const std::vector<std::string>& repeated_option(const std::string& name,
@@ -49,6 +50,7 @@ class Command {
   template <typename Value>
   Value& make_value();
 
+  std::string name_;
   CLI::App& parser_;
   std::vector<std::shared_ptr<void>> values_;
   std::vector<std::string>* verbatim_ = nullptr;
@@ -61,7 +63,9 @@ class CommandLine {
   CommandLine();
   ~CommandLine();
 
+  // A name of two words puts the command into the group that has the first.
   Command& add(const std::string& name, const std::string& help);
+  void add_group(const std::string& name, const std::string& help);
   // Runs the chosen command, reports any error, and returns the exit status.
   int run(int argc, char** argv);
 
@@ -84,6 +88,8 @@ void add_mount_commands(CommandLine& line);
 void add_guest_commands(CommandLine& line);
 void add_checkpoint_commands(CommandLine& line);
 void add_file_commands(CommandLine& line);
+void add_store_commands(CommandLine& line);
+void add_space_commands(CommandLine& line);
 void add_listing_commands(CommandLine& line);
 void add_daemon_commands(CommandLine& line);
 

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command_line.h"
+#include "cli/output.h"
 
 namespace lamella::cli {
 namespace {
@@ -25,13 +26,25 @@ std::string_view memory_text(const Json& answer) {
              : "";
 }
 
-int create(Session& session, const std::vector<std::string>& names,
+struct PolicyOptions {
+  explicit PolicyOptions(Command& command)
+      : tenant(command.option("--tenant", "T", "Whose it is, with all that descends from it")),
+        local(command.flag("--local", "Publish its snapshots, and its forks', only on push")) {}
+
+  const std::optional<std::string>& tenant;
+  const bool& local;
+};
+
+int create(Session& session, const PolicyOptions& policy, const std::vector<std::string>& names,
            const std::optional<std::string>& from, const std::optional<std::string>& size,
            bool capacity_only = false) {
-  for (const Json& disk : session.api.post("/v1/create", {{"names", names},
-                                                          {"from", from ? Json(*from) : Json()},
-                                                          {"size_bytes", size_field(size)},
-                                                          {"capacity_only", capacity_only}})) {
+  for (const Json& disk :
+       session.api.post("/v1/create", {{"names", names},
+                                       {"from", from ? Json(*from) : Json()},
+                                       {"size_bytes", size_field(size)},
+                                       {"capacity_only", capacity_only},
+                                       {"tenant", policy.tenant ? Json(*policy.tenant) : Json()},
+                                       {"local", policy.local}})) {
     session.report(
         disk, fmt::format("created {}: {}{}{}", disk["name"].get<std::string>(),
                           size_text(disk["size_bytes"]), growth_text(disk), memory_text(disk)));
@@ -45,26 +58,39 @@ void add_create(CommandLine& line) {
   const auto& from = command.option("--from", "REF", "What it starts as (default: zeros)");
   const auto& size = command.option("--size", "S", "Its size, such as 10G (default: that of REF)");
   const auto& capacity_only = command.flag("--capacity-only", kCapacityOnlyHelp);
-  command.on_run(
-      [&](Session& session) { return create(session, {name}, from, size, capacity_only); });
+  command.on_run([&, policy = PolicyOptions{command}](Session& session) {
+    return create(session, policy, {name}, from, size, capacity_only);
+  });
 }
 
 void add_fork(CommandLine& line) {
   Command& command = line.add("fork", "Make any number of disks from one state, all or none");
   const auto& from = command.argument("REF", "What they start as");
   const auto& names = command.arguments("NEW", "The new disks' names");
-  command.on_run([&](Session& session) { return create(session, names, from, std::nullopt); });
+  command.on_run([&, policy = PolicyOptions{command}](Session& session) {
+    return create(session, policy, names, from, std::nullopt);
+  });
 }
 
 void add_snapshot(CommandLine& line) {
   Command& command = line.add("snapshot", "Snapshot one disk, or several at one instant");
   const auto& names = command.arguments("DISK", "DISK@NAME, or DISK to name it by the time");
+  const auto& wait = command.option("--wait", "store", "Return only once they are in the store");
+  const auto& timeout =
+      command.option("--timeout", "TIME", "Stop waiting after this; publishing goes on");
   command.on_run([&](Session& session) {
+    if (wait ? wait != "store" : timeout.has_value()) {
+      fail(ErrorCode::invalid, "the store is all that a snapshot can wait for; pass --wait store");
+    }
+    Json awaited{{"names", Json::array()}, {"timeout_ms", duration_field(timeout)}};
     for (const Json& taken : session.api.post("/v1/snapshot", {{"names", names}})) {
+      awaited["names"].push_back(taken["name"]);
       session.report(taken,
                      fmt::format("{}: {} changed, paused {} µs", taken["name"].get<std::string>(),
                                  size_text(taken["changed_bytes"]), taken["pause_us"].dump()));
     }
+    std::fflush(stdout);
+    if (wait) session.api.post("/v1/await", awaited, ProgressLine{"publishing"}.callback());
     return 0;
   });
 }
@@ -99,9 +125,12 @@ void add_rm(CommandLine& line) {
   Command& command = line.add("rm", "Remove names, all or none; what descends from them stays");
   const auto& names = command.arguments("NAME", "Images, disks or snapshots");
   const auto& force = command.flag("-f,--force", "Even if a client is connected");
+  const auto& remote = command.flag("--remote", "From the store, and not from this host");
   command.on_run([&](Session& session) {
-    return session.report(session.api.post("/v1/remove", {{"names", names}, {"force", force}}),
-                          fmt::format("removed {}", fmt::join(names, " ")));
+    return session.report(
+        remote ? session.api.post("/v1/store/remove", {{"names", names}})
+               : session.api.post("/v1/remove", {{"names", names}, {"force", force}}),
+        fmt::format("removed {}", fmt::join(names, " ")));
   });
 }
 

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command_line.h"
+#include "cli/environment.h"
 #include "cli/output.h"
 #include "image/source.h"
 
@@ -13,25 +14,6 @@ namespace {
 std::string file_path(const std::string& typed) {
   if (typed == "-") fail(ErrorCode::invalid, "a pipe cannot be used here; name a file");
   return os::resolved(typed);
-}
-
-// A credential helper may need any of it. What JSON cannot carry is left out.
-Json own_environment() {
-  Json variables = Json::array();
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    std::string variable = *entry;
-    // The importer does not run in our directory.
-    for (const std::string name : {"DOCKER_CONFIG=", "SSL_CERT_FILE=", "SSL_CERT_DIR="}) {
-      if (variable.starts_with(name) && variable != name && variable[name.size()] != '/') {
-        variable = name + os::resolved(variable.substr(name.size())).native();
-      }
-    }
-    const Json text = variable;
-    if (Json::parse(text.dump(-1, ' ', false, Json::error_handler_t::ignore)) == text) {
-      variables.push_back(text);
-    }
-  }
-  return variables;
 }
 
 // Returns the descriptor to send along, or -1.
@@ -70,6 +52,8 @@ void add_import(CommandLine& line) {
       command.flag("--allow-backing", "Let a disk image name other files to read");
   const auto& root_owner =
       command.flag("--root-owner", "Store your own files in a directory as root's");
+  const auto& tenant =
+      command.option("--tenant", "T", "Whose it is, with all that descends from it");
   command.on_run([&](Session& session) {
     Json request{{"name", name},
                  {"size_bytes", size_field(size)},
@@ -79,6 +63,7 @@ void add_import(CommandLine& line) {
                  {"plain_http", plain_http},
                  {"allow_backing", allow_backing},
                  {"root_owner", root_owner}};
+    if (tenant) request["tenant"] = *tenant;
     const int input = add_source(request, source);
     const Json image =
         session.api.post("/v1/import", request, ProgressLine{"importing"}.callback(), {}, input);

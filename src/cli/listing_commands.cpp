@@ -46,13 +46,49 @@ void add_guest_rows(const Json& one, std::vector<Row>& rows) {
   }
 }
 
+std::string state_text(const Json& one) {
+  std::vector<std::string> states;
+  if (one["attached"] == true) states.emplace_back("attached");
+  if (one.value("published", Json()) == false) states.emplace_back("local only");
+  if (!one.value("tenant", Json()).is_null()) states.push_back("tenant " + text_of(one["tenant"]));
+  return fmt::format("{}", fmt::join(states, ", "));
+}
+
+std::string remote_table(const Json& refs) {
+  std::vector<Row> rows{{"NAME", "KIND", "SIZE", "CHANGED", "CREATED", "TENANT", "HOST"}};
+  for (const Json& one : refs) {
+    rows.push_back(one["error"].is_null()
+                       ? Row{one["name"], kind_text(one), size_text(one["size_bytes"]),
+                             size_text(one["changed_bytes"]), one["created"],
+                             text_of(one["tenant"]), printable(text_of(one["host"]))}
+                       : Row{one["name"], "damaged"});
+  }
+  return table(rows);
+}
+
+void add_store_rows(const Json& status, std::vector<Row>& rows) {
+  const Json store = status.value("store", Json());
+  if (store.is_null()) return;
+  rows.push_back({"store", fmt::format("{}, as {}", printable(text_of(store["location"])),
+                                       text_of(store["host"]))});
+  rows.push_back({"unpublished",
+                  fmt::format("{}, with {} names waiting", size_text(status["unpublished_bytes"]),
+                              text_of(store["waiting"]))});
+  rows.push_back({"cached", fmt::format("{} of {}", size_text(store["cached_bytes"]),
+                                        size_text(store["cache_bytes"]))});
+  rows.push_back({"deadline", fmt::format("{} s", store["deadline_ms"].get<double>() / 1000)});
+  if (!store["error"].is_null()) rows.push_back({"trouble", printable(text_of(store["error"]))});
+  for (const Json& one : store["refused"])
+    rows.push_back({"refused", printable(text_of(one["error"]))});
+}
+
 std::string summaries_table(const Json& summaries) {
   std::vector<Row> rows{{"NAME", "KIND", "SIZE", "CHANGED", "CREATED", "STATE"}};
   for (const Json& one : summaries) {
     const auto names = one.value("names", std::vector{text_of(one["name"])});
     rows.push_back({names.empty() ? "(nameless)" : fmt::format("{}", fmt::join(names, ", ")),
                     kind_text(one), size_text(one["size_bytes"]), size_text(one["changed_bytes"]),
-                    one["created"], one["attached"] == true ? "attached" : ""});
+                    one["created"], state_text(one)});
   }
   return table(rows);
 }
@@ -83,9 +119,11 @@ void add_config_rows(const Json& config, std::vector<Row>& rows) {
 }
 
 void add_ls(CommandLine& line) {
-  line.add("ls", "List images, disks and snapshots").on_run([](Session& session) {
-    const Json refs = session.api.get("/v1/refs");
-    return session.report(refs, summaries_table(refs));
+  Command& command = line.add("ls", "List images, disks and snapshots");
+  const auto& remote = command.flag("--remote", "Those in the store");
+  command.on_run([&](Session& session) {
+    const Json refs = session.api.get(remote ? "/v1/store/refs" : "/v1/refs");
+    return session.report(refs, remote ? remote_table(refs) : summaries_table(refs));
   });
 }
 
@@ -111,6 +149,8 @@ void add_inspect(CommandLine& line) {
                             {"parent", text_of(one["parent"])},
                             {"depth", text_of(one["depth"])},
                             {"created", one["created"]}};
+    if (const std::string state = state_text(one); !state.empty())
+      fields.push_back({"state", state});
     add_config_rows(one["config"], fields);
     add_guest_rows(one, fields);
     return session.report(one, details_text(fields, one["attachments"]));
@@ -125,6 +165,7 @@ void add_status(CommandLine& line) {
       fields.push_back({key, text_of(status[key])});
     }
     fields.push_back({"free", size_text(status["free_bytes"])});
+    add_store_rows(status, fields);
     for (const Json& guest : status.value("guests", Json::array())) {
       fields.push_back({"guest", text_of(guest["name"]) + ": " + guest_text(guest)});
     }

@@ -10,6 +10,8 @@ int main(int argc, char** argv) {
   add_guest_commands(line);
   add_checkpoint_commands(line);
   add_file_commands(line);
+  add_store_commands(line);
+  add_space_commands(line);
   add_listing_commands(line);
   add_daemon_commands(line);
   return line.run(argc, argv);

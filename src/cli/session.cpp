@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "os/duration_text.h"
 #include "os/size_text.h"
 
 namespace lamella::cli {
@@ -15,6 +16,10 @@ int Session::report(const Json& result, const std::string& text) const {
 
 Json size_field(const std::optional<std::string>& text) {
   return text ? Json(parse_size(*text)) : Json();
+}
+
+Json duration_field(const std::optional<std::string>& text) {
+  return text ? Json(parse_duration(*text).count()) : Json();
 }
 
 std::string size_text(const Json& bytes) { return format_size(bytes.get<std::uint64_t>()); }

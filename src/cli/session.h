@@ -22,6 +22,8 @@ struct Session {
 
 // Bytes, or null if none was given.
 Json size_field(const std::optional<std::string>& text);
+// Milliseconds, or null.
+Json duration_field(const std::optional<std::string>& text);
 std::string size_text(const Json& bytes);
 
 }  // namespace lamella::cli

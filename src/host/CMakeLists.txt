@@ -2,12 +2,15 @@
 lamella_library(root SOURCES root.cpp PUBLIC lamella_os)
 
 lamella_library(host
-  SOURCES chore.cpp lazy_layer.cpp merging.cpp
+  SOURCES boots.cpp cache.cpp checksums.cpp chore.cpp fetcher.cpp lazy_layer.cpp merging.cpp
+          publisher.cpp publishing.cpp pulling.cpp remote.cpp store_commands.cpp store_driver.cpp
+          supply_server.cpp
+          sweep.cpp upkeep.cpp usage.cpp verify_host.cpp verify_store.cpp
           attachments.cpp directory_mount.cpp disks.cpp file_mount.cpp file_systems.cpp files.cpp
           flattener.cpp formats.cpp host.cpp importer.cpp layer_files.cpp mounts.cpp naming.cpp
           pictures.cpp queries.cpp snapshots.cpp supervisor.cpp transfer.cpp workers.cpp
           checkpoints.cpp guest_files.cpp guests.cpp memory_layer.cpp restores.cpp
   PUBLIC lamella_vm
   PUBLIC lamella_block lamella_catalog lamella_files lamella_growth lamella_image lamella_worker
-         lamella_root
-  PRIVATE lamella_nbd spdlog::spdlog)
+         lamella_root lamella_store
+  PRIVATE lamella_nbd nlohmann_json::nlohmann_json spdlog::spdlog)

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "catalog/names.h"
+#include "host/boots.h"
 #include "host/file_mount.h"
 #include "host/guest_files.h"
 #include "host/merging.h"
@@ -140,10 +141,14 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
     throw;
   }
   host.flattener.consider(attachment.name);
+  host.boots->prefetch(beneath);
+  if (request.record_boot || request.lease_holder)
+    host.boots->record(attachment, request.record_boot);
   return attachment;
 }
 
 void end_attachment(Host& host, const Attachment& attachment, bool force) {
+  host.boots->finish(attachment);
   const bool keeps_data = !attachment.snapshot && !attachment.throwaway;
   const auto last = host.workers.stop(attachment, {force, keeps_data, kDisconnectOrForce});
   int failure = last ? last->sync_failure : 0;

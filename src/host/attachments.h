@@ -20,6 +20,8 @@ struct AttachRequest {
   // Only recorded: mount() does the mounting.
   std::optional<catalog::Mount> mount;
   os::Ownership ownership;
+  // Note what is read as the boot of what it stands on, even if one is known.
+  bool record_boot = false;
 };
 
 // Returns once it is served.

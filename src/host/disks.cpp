@@ -32,7 +32,6 @@ Sized create_disks(Host& host, const std::vector<std::string>& names,
                    const std::optional<std::string>& from, std::optional<std::uint64_t> size,
                    const Sizing& sizing, const catalog::Policy& policy) {
   for (const auto& name : names) catalog::check_name(name);
-  if (!policy.tenant.empty()) catalog::check_name(policy.tenant);
   require_distinct(names);
   if (!from && !size) fail(ErrorCode::invalid, "a new disk needs --from REF or --size S; give one");
   if (size) {

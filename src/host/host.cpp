@@ -1,10 +1,17 @@
 #include "host/host.h"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 
 #include "host/attachments.h"
+#include "host/boots.h"
+#include "host/fetcher.h"
+#include "host/publisher.h"
+#include "host/remote.h"
+#include "host/supply_server.h"
+#include "host/upkeep.h"
 
 namespace lamella::host {
 namespace {
@@ -29,20 +36,53 @@ os::Path catalog_path(const Root& root, const LayerFiles& layers) {
 
 }  // namespace
 
-Host::Host(Root where)
+Host::Host(Root where, const StoreDriver& driver)
     : root(std::move(where)),
       root_lock(claim(root)),
       layers(root.layers()),
       catalog(catalog_path(root, layers),
-              [this](const auto& changes) { layers.remove(changes.freed); }),
+              [this](const catalog::Changes& changes) {
+                layers.remove(changes.freed);
+                upkeep->note_commit(changes);
+                if (changes.filled_outbox) publisher->wake();
+              }),
       workers(root, catalog, layers),
-      flattener(*this) {
+      flattener(*this),
+      remote(std::make_unique<Remote>(root, catalog, driver)),
+      fetcher(std::make_unique<Fetcher>(*this)),
+      boots(std::make_unique<Boots>(*this)),
+      publisher(std::make_unique<Publisher>(*this)),
+      upkeep(std::make_unique<Upkeep>(*this)) {
+  layers.fetch = [this](const block::Need& need) { fetcher->fetch(need); };
   std::vector<LayerId> unrecorded;
   std::ranges::set_difference(layers.list(), catalog.begin().layers(),
                               std::back_inserter(unrecorded));
   layers.remove(unrecorded);
+}
+
+void Host::start() {
+  supply = std::make_unique<SupplyServer>(*this);
+  workers.on_serving = [this](worker::Client& client) { supply->connect(client); };
   resume_attachments(*this);
+  flattener.consider_all();
   flattener.chore.start();
+  upkeep->start();
+  publisher->wake();
+  for (Chore& lane : publisher->lanes) lane.start();
+}
+
+// The threads use each other's objects, so all of them end before any object does.
+Host::~Host() {
+  remote->cancel();
+  for (Chore& lane : publisher->lanes) lane.stop();
+  upkeep->stop();
+  flattener.chore.stop();
+  supply.reset();
+  try {
+    for (const auto& layer : layers.open_lazy_layers()) layer->sync();
+  } catch (const Error& error) {
+    spdlog::warn("some blocks will be fetched again: {}", error.what());
+  }
 }
 
 }  // namespace lamella::host

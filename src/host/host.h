@@ -1,4 +1,6 @@
 #pragma once
+#include <memory>
+
 #include "catalog/catalog.h"
 #include "host/flattener.h"
 #include "host/layer_files.h"
@@ -8,12 +10,24 @@
 
 namespace lamella::host {
 
+class Boots;
+class Fetcher;
+class Publisher;
+class Remote;
+class SupplyServer;
+class Upkeep;
+struct StoreDriver;
+
 // One open root: what the operations in this folder work on. They may be called from any thread,
 // block, and throw Error. Each takes effect in a single commit, so an interrupted one leaves the
 // old state or the new.
 struct Host {
-  // Takes the root's lock and clears up after a crash or a reboot. Throws Error.
-  explicit Host(Root where);
+  // Takes the root's lock and clears up after a crash. Throws Error.
+  Host(Root where, const StoreDriver& driver);
+  ~Host();
+
+  // Takes on the attachments of an earlier daemon, and starts the background work.
+  void start();
 
   Root root;
   os::Fd root_lock;
@@ -22,6 +36,13 @@ struct Host {
   NameLocks locks;
   Workers workers;
   Flattener flattener;
+  std::unique_ptr<Remote> remote;
+  std::unique_ptr<Fetcher> fetcher;
+  std::unique_ptr<Boots> boots;
+  std::unique_ptr<Publisher> publisher;
+  std::unique_ptr<Upkeep> upkeep;
+  // Null before start().
+  std::unique_ptr<SupplyServer> supply;
 };
 
 }  // namespace lamella::host

@@ -17,11 +17,16 @@ Summary summarize(catalog::Transaction& transaction, const std::string& name,
   Summary summary{name, kind_of(name), snapshot.size_bytes, snapshot.changed_bytes,
                   snapshot.created};
   summary.is_checkpoint = transaction.checkpoint_of(snapshot.id).has_value();
+  summary.policy = snapshot.policy;
+  const auto named =
+      transaction.setting(catalog::kStoreSetting) ? transaction.find_name(name) : std::nullopt;
+  if (named) summary.published = named->published;
   return summary;
 }
 
 Summary summarize(const Host& host, const catalog::Disk& disk) {
   Summary summary{disk.name, Kind::disk, disk.size_bytes, 0, disk.created};
+  summary.policy = disk.policy;
   for (const auto& layer : {disk.live_layer, disk.next_layer}) {
     if (layer) summary.changed_bytes += host.layers.allocated_bytes(*layer);
   }
@@ -100,6 +105,7 @@ Status status(Host& host) {
   Status status{.free_bytes = std::filesystem::space(host.root.path()).available};
   {
     auto transaction = host.catalog.begin();
+    status.unpublished_bytes = transaction.unpublished_bytes();
     status.disks = transaction.disks().size();
     for (const auto& named : transaction.snapshot_names()) {
       ++(kind_of(named.name) == Kind::image ? status.images : status.snapshots);

@@ -20,6 +20,9 @@ struct Summary {
   std::int64_t created = 0;
   bool attached = false;
   bool is_checkpoint = false;
+  catalog::Policy policy;
+  // For a named snapshot, on a host that has a store.
+  std::optional<bool> published;
 };
 
 struct AttachmentStatus {
@@ -53,6 +56,8 @@ struct Status {
   std::size_t disks = 0;
   std::size_t snapshots = 0;
   std::uint64_t free_bytes = 0;
+  // In frozen layers that are on this host alone.
+  std::uint64_t unpublished_bytes = 0;
   std::vector<AttachmentStatus> attachments;
 };
 

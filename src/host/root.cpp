@@ -42,7 +42,8 @@ os::Path Root::worker_socket(std::int64_t attachment) const {
 bool Root::owns(const os::Path& path) const {
   const os::Path parent = path.parent_path();
   return parent == layers() || parent == path_ / "run" || path == format_file() || path == log() ||
-         path.native().starts_with(catalog().native());
+         path.native().starts_with(catalog().native()) ||
+         (path.native() + '/').starts_with(block_tables().native() + '/');
 }
 
 bool Root::may_have_workers() const {

@@ -19,6 +19,7 @@ class Root {
   os::Path worker_socket(std::int64_t attachment) const;
   os::Path catalog() const { return path_ / "catalog.db"; }
   os::Path layers() const { return path_ / "layers"; }
+  os::Path block_tables() const { return path_ / "tables"; }
   os::Path log() const { return path_ / "daemon.log"; }
   os::Path lock_file() const { return path_ / "run" / "daemon.lock"; }
   // Whether writing to this path would harm the root.

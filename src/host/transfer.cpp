@@ -89,7 +89,6 @@ mode_t require_replaceable(const Host& host, const os::Path& file) {
 catalog::Snapshot import_image(Host& host, ImportRequest request, const std::string& name,
                                const Progress& progress) {
   catalog::check_name(name);
-  if (!request.tenant.empty()) catalog::check_name(request.tenant);
   if (auto& size = request.options.size) size = checked_disk_size(*size);
   host.catalog.begin().require_unused(name);
 

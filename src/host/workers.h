@@ -73,6 +73,8 @@ class Workers {
 
   std::vector<State> states() const;
   std::optional<State> state_of(const Attachment& attachment) const;
+  // Without the name's lock, only for commands that leave the stack alone.
+  worker::Client client_for(const Attachment& attachment) const;
   // None if no worker answers.
   std::optional<worker::Reply> ask_status(const Attachment& attachment) const;
   // An eventfd that is signalled whenever states() changes.
@@ -88,7 +90,6 @@ class Workers {
   };
 
   Entry& entry_of(const Attachment& attachment);
-  worker::Client client_for(const Attachment& attachment) const;
   std::optional<os::Process> adopt(Entry& entry);
   std::optional<os::Process> find_unadopted(const Attachment& attachment) const;
   void listen(Entry& entry);

@@ -1,0 +1,91 @@
+#include "api/space_routes.h"
+
+#include "api/fields.h"
+#include "api/json_values.h"
+#include "host/store_commands.h"
+#include "host/sweep.h"
+#include "host/usage.h"
+#include "host/verification.h"
+
+namespace lamella::api {
+namespace {
+
+Json post_flatten(const Call& call) {
+  const Fields fields{call.body, {"ref"}};
+  const auto flattened = host::flatten(call.host, fields.text("ref"), call.progress);
+  return {{"name", fields.text("ref")},
+          {"depth_before", flattened.depth_before},
+          {"depth", flattened.depth}};
+}
+
+Json get_usage(const Call& call) {
+  const host::HostUsage usage = host::usage(call.host, call.progress);
+  return {{"total_bytes", usage.total_bytes},
+          {"names", array_of(usage.names, [](const host::Usage& one) {
+             return Json{{"name", one.name},
+                         {"kind", kind_text(one.kind)},
+                         {"own_bytes", one.own_bytes},
+                         {"shared_bytes", one.shared_bytes},
+                         {"freed_bytes", one.freed_bytes}};
+           })}};
+}
+
+Json post_gc(const Call& call) {
+  const Fields fields{call.body, {"store", "dry_run"}};
+  const bool dry_run = fields.flag("dry_run");
+  if (!fields.flag("store")) {
+    const host::Swept swept = host::collect_host(call.host, dry_run, call.progress);
+    return {{"dry_run", dry_run},
+            {"freed_bytes", swept.freed_bytes},
+            {"removed_layers", swept.removed_layers},
+            {"warnings", swept.warnings}};
+  }
+  const store::Collected collected = host::collect_store(call.host, dry_run, call.progress);
+  return {{"dry_run", dry_run},
+          {"freed_bytes", collected.freed_bytes},
+          {"kept_bytes", collected.kept_bytes},
+          {"deleted_objects", collected.deleted_objects},
+          {"repacked_packs", collected.repacked_packs},
+          {"hosts", collected.hosts},
+          {"warnings", collected.warnings}};
+}
+
+Json post_verify(const Call& call) {
+  const Fields fields{call.body, {"ref", "store"}};
+  const auto verify = fields.flag("store") ? host::verify_store : host::verify_host;
+  const host::Verified verified = verify(call.host, fields.maybe_text("ref"), call.progress);
+  return {{"ok", verified.harmed.empty()},
+          {"checked_bytes", verified.checked_bytes},
+          {"damage", array_of(verified.damage,
+                              [](const host::Verified::Damage& one) {
+                                return Json{{"what", one.what},
+                                            {"problem", one.problem},
+                                            {"repaired", one.repaired}};
+                              })},
+          {"republished", verified.republished},
+          {"harmed", verified.harmed}};
+}
+
+Json post_purge(const Call& call) {
+  const Fields fields{call.body, {"tenant", "force", "dry_run"}};
+  const auto purged =
+      host::purge(call.host, fields.text("tenant"), fields.flag("force"), fields.flag("dry_run"));
+  return {{"tenant", fields.text("tenant")},
+          {"dry_run", fields.flag("dry_run")},
+          {"removed", purged.names},
+          {"removed_remote", purged.in_store.names},
+          {"freed_store_bytes", purged.in_store.freed_bytes}};
+}
+
+}  // namespace
+
+std::span<const Route> space_routes() {
+  static constexpr std::array kSpaceRoutes{
+      Route{"POST", "/v1/flatten", post_flatten}, Route{"GET", "/v1/usage", get_usage},
+      Route{"POST", "/v1/gc", post_gc},           Route{"POST", "/v1/verify", post_verify},
+      Route{"POST", "/v1/purge", post_purge},
+  };
+  return kSpaceRoutes;
+}
+
+}  // namespace lamella::api

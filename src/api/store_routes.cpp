@@ -1,0 +1,137 @@
+#include "api/store_routes.h"
+
+#include "api/fields.h"
+#include "api/json_values.h"
+#include "host/cache.h"
+#include "host/publisher.h"
+#include "host/pulling.h"
+#include "host/store_commands.h"
+
+namespace lamella::api {
+namespace {
+
+using namespace std::chrono_literals;
+
+Json ref_json(const store::FoundRef& found) {
+  if (!found.ref) return {{"name", found.name}, {"error", found.damage}};
+  const store::Ref& ref = *found.ref;
+  const bool is_snapshot = ref.name.find('@') != std::string::npos;
+  return {{"name", ref.name},
+          {"kind", kind_text(ref.disk      ? host::Kind::disk
+                             : is_snapshot ? host::Kind::snapshot
+                                           : host::Kind::image)},
+          {"size_bytes", ref.size_bytes},
+          {"changed_bytes", ref.changed_bytes},
+          {"created", time_text(ref.created)},
+          {"checkpoint", ref.checkpoint},
+          {"tenant", text_or_null(ref.tenant)},
+          {"host", ref.host},
+          {"error", nullptr}};
+}
+
+Json post_store_set(const Call& call) {
+  const Fields fields{call.body, {"location", "environment", "cache_bytes", "deadline_ms"}};
+  host::Remote::Change change{fields.text("location"),
+                              {},
+                              fields.maybe_number("cache_bytes"),
+                              fields.maybe_milliseconds("deadline_ms")};
+  if (change.location.starts_with('/')) change.location = os::resolved(fields.path("location"));
+  if (change.deadline == 0ms)
+    fail(ErrorCode::invalid, "a deadline of 0 leaves no time; give one such as 30s");
+  change.environment = call.body.contains("environment")
+                           ? host::environment_of(fields.texts("environment"))
+                           : host::own_environment();
+  host::set_store(call.host, change);
+  return store_status_json(call.host);
+}
+
+Json post_store_unset(const Call& call) {
+  const Fields none{call.body, {}};
+  const auto settings = call.host.remote->settings();
+  host::unset_store(call.host, call.progress);
+  return {{"location", settings.value_or(host::StoreSettings{}).location}};
+}
+
+Json get_store_refs(const Call& call) { return array_of(host::list_remote(call.host), ref_json); }
+
+Json post_store_remove(const Call& call) {
+  const Fields fields{call.body, {"names"}};
+  host::remove_remote(call.host, fields.texts("names"));
+  return {{"removed", fields.texts("names")}};
+}
+
+Json post_forget_host(const Call& call) {
+  const Fields fields{call.body, {"host"}};
+  host::forget_host(call.host, fields.text("host"));
+  return {{"host", fields.text("host")}};
+}
+
+Json post_push(const Call& call) {
+  const Fields fields{call.body, {"ref", "replace", "timeout_ms"}};
+  const auto timeout = fields.maybe_milliseconds("timeout_ms");
+  call.host.publisher->push(fields.text("ref"), fields.flag("replace"));
+  call.host.publisher->await(fields.text("ref"), timeout, call.progress);
+  return {{"name", fields.text("ref")}};
+}
+
+Json post_await(const Call& call) {
+  const Fields fields{call.body, {"names", "timeout_ms"}};
+  const auto timeout = fields.maybe_milliseconds("timeout_ms");
+  const auto began = std::chrono::steady_clock::now();
+  for (const std::string& name : fields.texts("names")) {
+    const auto spent =
+        std::chrono::floor<std::chrono::milliseconds>(std::chrono::steady_clock::now() - began);
+    call.host.publisher->await(name, timeout ? std::optional{*timeout - spent} : std::nullopt,
+                               call.progress);
+  }
+  return {{"published", fields.texts("names")}};
+}
+
+Json post_pull(const Call& call) {
+  const Fields fields{call.body, {"name", "full", "replace"}};
+  const auto pulled = host::pull(call.host, fields.text("name"),
+                                 {fields.flag("full"), fields.flag("replace")}, call.progress);
+  Json json = ref_json({.name = pulled.ref.name, .ref = pulled.ref});
+  json.erase("error");
+  json["changed"] = pulled.changed;
+  json["absent_bytes"] = pulled.absent_bytes;
+  return json;
+}
+
+}  // namespace
+
+std::span<const Route> store_routes() {
+  static constexpr std::array kStoreRoutes{
+      Route{"POST", "/v1/store/set", post_store_set},
+      Route{"POST", "/v1/store/unset", post_store_unset},
+      Route{"GET", "/v1/store/refs", get_store_refs},
+      Route{"POST", "/v1/store/remove", post_store_remove},
+      Route{"POST", "/v1/store/forget-host", post_forget_host},
+      Route{"POST", "/v1/push", post_push},
+      Route{"POST", "/v1/await", post_await},
+      Route{"POST", "/v1/pull", post_pull},
+  };
+  return kStoreRoutes;
+}
+
+Json store_status_json(host::Host& host) {
+  const auto settings = host.remote->settings();
+  const auto state = host.remote->state();
+  if (!settings || !state) return nullptr;
+  const std::size_t waiting = host.catalog.begin().parcel_count();
+  return {{"location", settings->location},
+          {"host", state->pins.host()},
+          {"deadline_ms", settings->deadline.count()},
+          {"cache_bytes", settings->cache_bytes},
+          {"cached_bytes", host::cached_bytes(host)},
+          {"waiting", waiting},
+          {"requests", state->traffic.requests.load()},
+          {"received_bytes", state->traffic.received_bytes.load()},
+          {"sent_bytes", state->traffic.sent_bytes.load()},
+          {"error", text_or_null(host.remote->trouble())},
+          {"refused", array_of(host.publisher->refusals(), [](const auto& refusal) {
+             return Json{{"name", refusal.name}, {"error", refusal.message}};
+           })}};
+}
+
+}  // namespace lamella::api

@@ -1,0 +1,10 @@
+#pragma once
+#include "api/json.h"
+
+namespace lamella::cli {
+
+// Ours, as a list of "NAME=value", for work that the daemon does in our name. A credential helper
+// may need any of it. What JSON cannot carry is left out.
+api::Json own_environment();
+
+}  // namespace lamella::cli

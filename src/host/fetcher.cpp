@@ -1,0 +1,229 @@
+#include "host/fetcher.h"
+
+#include <algorithm>
+
+#include "host/upkeep.h"
+#include "os/on_exit.h"
+#include "store/parallel.h"
+
+namespace lamella::host {
+namespace {
+
+using namespace std::chrono_literals;
+using block::BlockIndex;
+using block::Extent;
+
+// How far the rest of a block's frame can lie from it, in a layer without gaps.
+constexpr BlockIndex kFrameReach = store::kFrameBlocks - 1;
+constexpr BlockIndex kFirstAhead = 32;
+constexpr BlockIndex kBatchBlocks = 1024;
+constexpr std::size_t kBatchExtents = 256;
+constexpr std::size_t kBatchesAtOnce = 4;
+constexpr std::size_t kMostStreams = 64;
+constexpr auto kPatienceForPrefetch = 30s;
+
+// Calls `take` with parts of bounded size.
+void in_batches(std::span<const Extent> extents,
+                const std::function<void(std::span<const Extent>)>& take) {
+  std::vector<Extent> batch;
+  BlockIndex room = kBatchBlocks;
+  for (Extent rest : extents) {
+    while (rest.count() > 0) {
+      const BlockIndex count = std::min(room, rest.count());
+      batch.push_back({rest.first, rest.first + count, rest.state});
+      rest.first += count;
+      room -= count;
+      if (room > 0 && batch.size() < kBatchExtents) continue;
+      take(std::exchange(batch, {}));
+      room = kBatchBlocks;
+    }
+  }
+  if (!batch.empty()) take(batch);
+}
+
+// What is absent around these extents, and not in them.
+std::vector<Extent> absent_nearby(LazyLayer& layer, std::span<const Extent> extents) {
+  std::vector<Extent> nearby;
+  BlockIndex covered = 0;
+  const auto add = [&](BlockIndex first, BlockIndex end) {
+    std::ranges::copy(layer.absent(std::max(first, covered), end), std::back_inserter(nearby));
+    covered = end;
+  };
+  for (std::size_t i = 0; i < extents.size(); ++i) {
+    const Extent& extent = extents[i];
+    add(extent.first - std::min(extent.first, kFrameReach), extent.first);
+    add(extent.end, std::min(extent.end + kFrameReach,
+                             i + 1 < extents.size() ? extents[i + 1].first : block::kMostBlocks));
+  }
+  return nearby;
+}
+
+}  // namespace
+
+Fetcher::Source Fetcher::source_of(LayerId id) {
+  auto transaction = host_.catalog.begin();
+  const auto record = transaction.find_layer(id);
+  if (!record) fail(ErrorCode::not_found, "what was being read has been removed; see 'lamella ls'");
+  return {id, record->lazy ? host_.layers.lazy(id) : nullptr,
+          transaction.stored_stack(record->stored), record->lazy};
+}
+
+std::shared_ptr<void> Fetcher::claim(const block::Need& range) {
+  std::unique_lock lock{mutex_};
+  changed_.wait(lock, [&] {
+    return std::ranges::none_of(claims_, [&](const block::Need& other) {
+      return other.layer == range.layer && other.first < range.end && range.first < other.end;
+    });
+  });
+  return {nullptr, [this, claimed = claims_.insert(claims_.end(), range)](void*) {
+            const std::scoped_lock releasing{mutex_};
+            claims_.erase(claimed);
+            changed_.notify_all();
+          }};
+}
+
+std::shared_ptr<void> Fetcher::expect(std::span<const catalog::FrozenLayer> layers) {
+  const std::scoped_lock lock{mutex_};
+  std::vector<std::multiset<LayerId>::iterator> entries;
+  for (const auto& layer : layers) entries.push_back(expected_.insert(layer.id));
+  return {nullptr, [this, entries](void*) {
+            const std::scoped_lock releasing{mutex_};
+            for (const auto& entry : entries) expected_.erase(entry);
+            changed_.notify_all();
+          }};
+}
+
+void Fetcher::await_expected(LayerId id) {
+  std::unique_lock lock{mutex_};
+  changed_.wait_for(lock, kPatienceForPrefetch, [&] { return !expected_.contains(id); });
+}
+
+// We hear only of misses, so a reader is in order if it misses where the last fetch ended.
+BlockIndex Fetcher::read_ahead(LayerId id, BlockIndex first, BlockIndex end) {
+  const std::scoped_lock lock{mutex_};
+  const auto stream = std::ranges::find_if(streams_, [&](const Stream& one) {
+    return one.layer == id && first >= one.first && first <= one.next + kFrameReach;
+  });
+  BlockIndex ahead = 0;
+  if (stream != streams_.end()) {
+    ahead = std::clamp(2 * stream->ahead, kFirstAhead, kBatchBlocks);
+    streams_.erase(stream);
+  }
+  streams_.push_front({id, first, end + ahead, ahead});
+  if (streams_.size() > kMostStreams) streams_.pop_back();
+  return ahead;
+}
+
+void Fetcher::fetch(const block::Need& need) {
+  const Source source = source_of(LayerId{need.layer});
+  if (!source.lazy) return;
+  await_expected(source.id);
+  for (BlockIndex at = need.first;;) {
+    auto wanted = source.layer->absent(at, need.end, kBatchBlocks);
+    if (wanted.empty()) return;
+    const BlockIndex first = wanted.front().first;
+    at = wanted.back().end;
+    // Whoever has the claim may be bringing these very blocks, and then there is no miss to count.
+    (void)claim({need.layer, first, at});
+    if (source.layer->absent(first, at, 1).empty()) continue;
+    const Extent range{first, at + read_ahead(source.id, first, at)};
+    for (const auto& failure : fetch_absent(source, {&range, 1})) {
+      if (failure.extent.first < at && failure.extent.end > first)
+        std::rethrow_exception(failure.cause);
+    }
+  }
+}
+
+std::vector<store::ReadFailure> Fetcher::fetch_absent(const Source& source,
+                                                      std::span<const Extent> extents,
+                                                      const store::FramesAtHand* at_hand) {
+  const auto claimed =
+      claim({static_cast<std::uint64_t>(source.id), extents.front().first, extents.back().end});
+  std::vector<Extent> wanted;
+  for (const Extent& extent : extents) {
+    std::ranges::copy(source.layer->absent(extent.first, extent.end), std::back_inserter(wanted));
+  }
+  if (wanted.empty()) return {};
+  return read(
+      source,
+      {.wanted = wanted, .welcome = absent_nearby(*source.layer, wanted), .at_hand = at_hand});
+}
+
+std::vector<store::ReadFailure> Fetcher::read(const Source& source, store::BlockRead what) {
+  const StoreAccess store = host_.remote->access();
+  what.stack = source.stack;
+  return store::read_blocks(store.link, store.state->indexes, what,
+                            [&](BlockIndex first, std::span<const std::byte> bytes) {
+                              source.layer->put(first, bytes);
+                              host_.upkeep->note_fetched(bytes.size(), store.settings.cache_bytes);
+                            });
+}
+
+void Fetcher::prefetch(LayerId id, std::span<const Extent> extents,
+                       const store::FramesAtHand& at_hand) {
+  const Source source = source_of(id);
+  if (source.lazy) in_batches(extents, [&](auto batch) { fetch_absent(source, batch, &at_hand); });
+}
+
+std::vector<Extent> Fetcher::refetch(LayerId id, std::span<const Extent> extents) {
+  Source source = source_of(id);
+  if (source.stack.empty()) return {extents.begin(), extents.end()};
+  source.layer = host_.layers.lazy(id);
+  std::vector<Extent> lacking;
+  in_batches(extents, [&](auto batch) {
+    try {
+      for (const auto& failure : read(source, {.wanted = batch})) lacking.push_back(failure.extent);
+    } catch (const store::Damaged&) {
+      lacking.insert(lacking.end(), batch.begin(), batch.end());
+    }
+  });
+  source.layer->sync();
+  std::ranges::sort(lacking, {}, &Extent::first);
+  return lacking;
+}
+
+bool Fetcher::is_completing(LayerId id) {
+  const std::scoped_lock lock{mutex_};
+  return completing_.contains(id);
+}
+
+void Fetcher::complete(LayerId id, const std::function<void(std::uint64_t)>& on_fetched) {
+  std::unique_lock lock{mutex_};
+  const auto entry = completing_.insert(id);
+  lock.unlock();
+  const OnExit done{[&] {
+    lock.lock();
+    completing_.erase(entry);
+  }};
+
+  // An eviction that was under way may make a second round necessary.
+  for (Source source = source_of(id); source.lazy; source = source_of(id)) {
+    std::mutex cursor_mutex;
+    BlockIndex cursor = 0;
+    const auto next_batch = [&](std::span<const Extent> last) {
+      const std::scoped_lock moving{cursor_mutex};
+      for (const Extent& extent : last) on_fetched(block::start_of(extent.count()));
+      auto batch = source.layer->absent(cursor, block::kMostBlocks, kBatchBlocks);
+      cursor = batch.empty() ? block::kMostBlocks : batch.back().end;
+      return batch;
+    };
+    const std::size_t width = host_.remote->access().link.width(kBatchesAtOnce);
+    store::in_parallel(width, width, [&](std::size_t) {
+      const OnExit stop_others{[&] {
+        const std::scoped_lock moving{cursor_mutex};
+        cursor = block::kMostBlocks;
+      }};
+      for (auto batch = next_batch({}); !batch.empty(); batch = next_batch(batch)) {
+        for (const auto& failure : fetch_absent(source, batch))
+          std::rethrow_exception(failure.cause);
+      }
+    });
+    source.layer->if_whole([&] {
+      auto transaction = host_.catalog.begin();
+      transaction.set_lazy(id, false);
+      transaction.commit();
+    });
+  }
+}
+
+}  // namespace lamella::host

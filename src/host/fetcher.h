@@ -1,0 +1,68 @@
+#pragma once
+#include <condition_variable>
+#include <list>
+#include <set>
+
+#include "host/host.h"
+#include "host/lazy_layer.h"
+#include "host/remote.h"
+#include "store/frame_reader.h"
+
+namespace lamella::host {
+
+// Fills lazy layers from the store, each range once for all who ask. Calls block, and throw Error.
+// Threads: any.
+class Fetcher {
+ public:
+  explicit Fetcher(Host& host) : host_(host) {}
+
+  // Returns once the blocks have been present. ErrorCode::not_found if the layer is gone.
+  void fetch(const block::Need& need);
+  // Fetches all that a layer lacks, and makes it an ordinary one.
+  void complete(LayerId id, const std::function<void(std::uint64_t bytes)>& on_fetched);
+  // Writes the store's copy of these blocks over ours, lazy or not. Returns those that it lacks.
+  std::vector<block::Extent> refetch(LayerId id, std::span<const block::Extent> extents);
+
+  // Until the result goes, a miss in these layers waits a while for what is on its way.
+  [[nodiscard]] std::shared_ptr<void> expect(std::span<const catalog::FrozenLayer> layers);
+  // Fetches those of the blocks that are absent, as far as that works.
+  void prefetch(LayerId id, std::span<const block::Extent> extents,
+                const store::FramesAtHand& at_hand);
+
+  bool is_completing(LayerId id);
+
+ private:
+  struct Source {
+    LayerId id;
+    std::shared_ptr<LazyLayer> layer;
+    catalog::StoredStack stack;
+    bool lazy;
+  };
+  // Where a reader that goes in order would miss next.
+  struct Stream {
+    LayerId layer;
+    block::BlockIndex first;
+    block::BlockIndex next;
+    block::BlockIndex ahead;
+  };
+
+  Source source_of(LayerId id);
+  [[nodiscard]] std::shared_ptr<void> claim(const block::Need& range);
+  void await_expected(LayerId id);
+  block::BlockIndex read_ahead(LayerId id, block::BlockIndex first, block::BlockIndex end);
+  std::vector<store::ReadFailure> fetch_absent(const Source& source,
+                                               std::span<const block::Extent> extents,
+                                               const store::FramesAtHand* at_hand = nullptr);
+  std::vector<store::ReadFailure> read(const Source& source, store::BlockRead what);
+
+  Host& host_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::list<block::Need> claims_;
+  std::multiset<LayerId> expected_;
+  std::multiset<LayerId> completing_;
+  // The most recent first.
+  std::list<Stream> streams_;
+};
+
+}  // namespace lamella::host

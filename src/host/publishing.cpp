@@ -1,0 +1,170 @@
+#include "host/publishing.h"
+
+#include "host/boots.h"
+#include "host/checksums.h"
+#include "host/merging.h"
+#include "store/layer_upload.h"
+#include "store/refs.h"
+
+namespace lamella::host {
+namespace {
+
+using catalog::StoredStack;
+
+// The order of writes is packs, indexes, manifest, ref, and a hold covers each until the last.
+class Publication {
+ public:
+  Publication(Host& host, const StoreAccess& store, const Progress& progress)
+      : host_(host), store_(store), hold_(store.state->pins, store.link), progress_(progress) {}
+
+  store::Manifest store_snapshot(catalog::SnapshotId id) {
+    catalog::Snapshot snapshot;
+    std::optional<catalog::Checkpoint> checkpoint;
+    store::Manifest manifest;
+    {
+      auto transaction = host_.catalog.begin();
+      snapshot = transaction.snapshot(id);
+      checkpoint = transaction.checkpoint_of(id);
+      manifest.config = transaction.config_of(id).value_or("");
+    }
+    manifest.tenant = snapshot.policy.tenant;
+    manifest.changed_bytes = snapshot.changed_bytes;
+    manifest.created = snapshot.created;
+    manifest.disk = store_picture(id);
+    if (checkpoint) {
+      manifest.memory = store_picture(checkpoint->memory);
+      manifest.description = checkpoint->description;
+    }
+    return manifest;
+  }
+
+  std::string fresh_id() { return hold_.fresh_id(); }
+
+ private:
+  // Stores one layer on each turn, from the highest that the store still has.
+  store::Picture store_picture(catalog::SnapshotId id) {
+    for (;;) {
+      catalog::Snapshot snapshot;
+      std::optional<LayerId> floor;
+      StoredStack stack;
+      {
+        auto transaction = host_.catalog.begin();
+        snapshot = transaction.snapshot(id);
+        if (const auto base = transaction.highest_stored_layer(snapshot.top_layer)) {
+          floor = base->id;
+          stack = transaction.stored_stack(base->stored);
+        }
+      }
+      if (!can_build_on(stack, floor)) continue;
+      if (floor == snapshot.top_layer) return {snapshot.size_bytes, stack};
+      make_shallow(host_, snapshot.top_layer, floor);
+      const auto next = host_.catalog.begin().stack_between(snapshot.top_layer, floor).front();
+      store_layer(next, std::move(stack));
+    }
+  }
+
+  bool can_build_on(const StoredStack& stack, std::optional<LayerId> local) {
+    const auto refused = hold_.rely_on(store::units_of(stack), store::Hold::Purpose::building);
+    if (refused.empty()) return true;
+    auto transaction = host_.catalog.begin();
+    transaction.forget_stored(stack.back().id);
+    // Only a lazy layer keeps it, whose data is then lost.
+    const auto kept = transaction.find_layer(local.value());
+    if (kept && kept->stored == stack.back().id) store_.link.fail_as_missing(*refused.begin());
+    transaction.commit();
+    return false;
+  }
+
+  void store_layer(const catalog::FrozenLayer& wanted, StoredStack stack) {
+    const auto guard =
+        host_.locks.lock({fmt::format("upload of {}", static_cast<std::uint64_t>(wanted.id))});
+    std::shared_ptr<const block::FrozenLayer> layer;
+    {
+      auto transaction = host_.catalog.begin();
+      const auto record = transaction.find_layer(wanted.id);
+      if (!record || !record->stored.empty()) return;
+      layer = host_.layers.load_frozen(*record);
+    }
+    const auto table = host_.remote->block_table(store_, wanted.tenant);
+    stack.push_back(store::upload_layer({store_.link, hold_, *table, wanted.tenant}, *layer,
+                                        open_sums(host_, wanted.id).get(),
+                                        stack.empty() ? "" : stack.back().content, progress_));
+    store::shorten_stack(store_.link, hold_, store_.state->indexes, stack);
+
+    auto transaction = host_.catalog.begin();
+    host_.remote->require_current(store_);
+    transaction.put_stored(wanted.original(), stack);
+    transaction.commit();
+  }
+
+  Host& host_;
+  const StoreAccess& store_;
+  store::Hold hold_;
+  const Progress& progress_;
+};
+
+[[noreturn]] void refuse_conflict(const store::FoundRef& found) {
+  fail(ErrorCode::exists,
+       "the store has {1} under '{0}'; choose another name, or run 'lamella push {0} --replace'",
+       found.name,
+       found.ref ? fmt::format("something else from the host '{}'", found.ref->host)
+                 : "a damaged ref");
+}
+
+// A disk changes, so its name may move as long as no other host has pushed it since.
+bool may_move(const store::FoundRef& found, const store::Ref& wanted) {
+  return found.ref && found.ref->disk && wanted.disk && found.ref->host == wanted.host &&
+         found.ref->tenant == wanted.tenant;
+}
+
+void write_ref(const store::Link& link, const store::Ref& ref, bool replace) {
+  const std::string key = store::ref_key(ref.name);
+  for (auto condition = replace ? store::Condition{} : store::Condition::absent();
+       !link.put(key, encode(ref), condition);) {
+    const auto found = store::find_ref(link, ref.name);
+    if (found && found->ref && found->ref->content == ref.content && found->ref->disk == ref.disk)
+      return;
+    if (found && !may_move(*found, ref)) refuse_conflict(*found);
+    condition = found ? store::Condition::unchanged(found->version) : store::Condition::absent();
+  }
+}
+
+void publish_under_hold(Host& host, const StoreAccess& store, const catalog::Parcel& parcel,
+                        const Progress& progress) {
+  const Progress go_on = [&](std::uint64_t done, std::uint64_t total) {
+    progress(done, total);
+    if (host.catalog.begin().find_parcel(parcel.name).value_or(catalog::Parcel{}).id != parcel.id) {
+      fail(ErrorCode::cancelled, "'{}' was removed or pushed again meanwhile; see 'lamella ls'",
+           parcel.name);
+    }
+  };
+  const std::string tenant = host.catalog.begin().snapshot(parcel.snapshot).policy.tenant;
+  const std::shared_lock uploading{host.remote->uploads_of(tenant)};
+  go_on(0, 1);
+
+  Publication publication{host, store, go_on};
+  const store::Manifest manifest = publication.store_snapshot(parcel.snapshot);
+  publish_boots(host, store, &manifest.disk.layers);
+  store::Ref ref = store::write_manifest(store.link, publication.fresh_id(), manifest);
+  ref.name = parcel.name;
+  ref.disk = host.catalog.begin().find_disk(parcel.name).has_value();
+  ref.host = store.state->pins.host();
+  go_on(0, 1);
+  write_ref(store.link, ref, parcel.replace);
+}
+
+}  // namespace
+
+void publish(Host& host, const catalog::Parcel& parcel, const Progress& progress) {
+  const StoreAccess store = host.remote->access();
+  publish_under_hold(host, store, parcel, progress);
+  store.state->pins.write(store.link);
+
+  auto transaction = host.catalog.begin();
+  host.remote->require_current(store);
+  transaction.set_published({parcel.name, parcel.snapshot, true});
+  transaction.remove_parcel(parcel.id);
+  transaction.commit();
+}
+
+}  // namespace lamella::host

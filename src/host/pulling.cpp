@@ -1,0 +1,277 @@
+#include "host/pulling.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "block/flatten.h"
+#include "host/boots.h"
+#include "host/fetcher.h"
+#include "host/naming.h"
+#include "host/upkeep.h"
+#include "os/on_exit.h"
+#include "os/size_text.h"
+#include "store/refs.h"
+
+namespace lamella::host {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The part of a picture that this host has to record.
+struct Arrival {
+  const store::Picture& picture;
+  // It reads as the picture's layers beneath the fresh ones do.
+  std::optional<LayerId> base;
+  std::vector<MergedLayer> fresh;
+};
+
+std::uint64_t absent_bytes_of(const Host& host, std::span<const catalog::FrozenLayer> layers) {
+  std::uint64_t bytes = 0;
+  for (const auto& layer : layers) {
+    if (layer.lazy)
+      bytes += layer.data_bytes - std::min(layer.data_bytes, host.layers.allocated_bytes(layer.id));
+  }
+  return bytes;
+}
+
+// A ref that is unchanged after the pin shows that its layers exist, and the pin then keeps them.
+std::pair<store::Ref, store::Manifest> find_and_hold(const StoreAccess& store, store::Hold& hold,
+                                                     const std::string& name,
+                                                     const Progress& progress) {
+  const auto deadline = std::chrono::steady_clock::now() + store.settings.deadline;
+  for (store::FoundRef found = store::require_ref(store.link, name);;) {
+    std::optional<store::Manifest> manifest;
+    std::exception_ptr damage;
+    try {
+      manifest = store::read_manifest(store.link, found.whole());
+    } catch (const store::Damaged&) {
+      damage = std::current_exception();
+    }
+    const bool condemned =
+        manifest && !hold.pin_for_reading(store::units_of(manifest->all_layers())).empty();
+    const store::Version before =
+        std::exchange(found, store::require_ref(store.link, name)).version;
+    if (found.version != before) continue;
+    if (damage) std::rethrow_exception(damage);
+    if (!condemned) return {found.whole(), std::move(*manifest)};
+
+    // It was published during a collection, which has yet to spare it.
+    if (std::chrono::steady_clock::now() > deadline) {
+      fail(ErrorCode::busy, "an unfinished collection holds '{}' back; run 'lamella gc --store'",
+           name);
+    }
+    progress(0, 1);
+    std::this_thread::sleep_for(
+        std::min<std::chrono::milliseconds>(200ms, store.settings.deadline));
+  }
+}
+
+bool reads_as(catalog::Transaction& transaction, const catalog::Snapshot& snapshot,
+              const store::Picture& picture) {
+  if (snapshot.size_bytes != picture.size_bytes) return false;
+  if (!snapshot.top_layer || picture.layers.empty())
+    return !snapshot.top_layer && picture.layers.empty();
+  const auto stack =
+      transaction.stored_stack(transaction.find_layer(*snapshot.top_layer).value().stored);
+  return !stack.empty() && stack.back().content == picture.layers.back().content;
+}
+
+bool holds_the_same(catalog::Transaction& transaction, const catalog::Snapshot& snapshot,
+                    const store::Manifest& manifest) {
+  const auto checkpoint = transaction.checkpoint_of(snapshot.id);
+  return reads_as(transaction, snapshot, manifest.disk) &&
+         snapshot.policy.tenant == manifest.tenant &&
+         transaction.config_of(snapshot.id).value_or("") == manifest.config &&
+         checkpoint.has_value() == manifest.memory.has_value() &&
+         (!checkpoint ||
+          (checkpoint->description == manifest.description &&
+           reads_as(transaction, transaction.snapshot(checkpoint->memory), *manifest.memory)));
+}
+
+// What the name stands for here, if that is what was pulled. Refuses a name that must not move.
+std::optional<catalog::Snapshot> already_here(catalog::Transaction& transaction,
+                                              const store::Ref& ref,
+                                              const store::Manifest& manifest, bool replace) {
+  const auto disk = transaction.find_disk(ref.name);
+  const auto named = transaction.find_name(ref.name);
+  if (const auto id = disk ? disk->parent : named ? std::optional{named->snapshot} : std::nullopt) {
+    const catalog::Snapshot snapshot = transaction.snapshot(*id);
+    if (ref.disk == disk.has_value() && holds_the_same(transaction, snapshot, manifest))
+      return snapshot;
+  }
+  if (disk || ref.disk) transaction.require_unused(ref.name);
+  if (named && !named->published && !replace) {
+    fail(ErrorCode::exists,
+         "'{}' stands here for something that is not in the store; tag that under another name, "
+         "and pass --replace",
+         ref.name);
+  }
+  return std::nullopt;
+}
+
+// Also points our layers at the store's present copies, which may be repairs of the ones they knew.
+void adopt_stored_layers(catalog::Transaction& transaction, const store::Picture& picture) {
+  const std::span layers{picture.layers};
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    const auto local = transaction.find_layer_like(layers[i]);
+    if (local && local->stored != layers[i].id)
+      transaction.put_stored(local->id, layers.first(i + 1));
+  }
+}
+
+Arrival prepare_arrival(Host& host, const StoreAccess& store, const store::Picture& picture,
+                        const Progress& progress) {
+  Arrival arrival{picture};
+  std::size_t known = picture.layers.size();
+  for (auto transaction = host.catalog.begin(); known > 0; --known) {
+    if (const auto local = transaction.find_layer_like(picture.layers[known - 1])) {
+      arrival.base = local->id;
+      break;
+    }
+  }
+  for (const auto& layer : std::span{picture.layers}.subspan(known)) {
+    arrival.fresh.push_back(make_lazy_layer(host, store, {&layer, 1}, progress));
+  }
+  return arrival;
+}
+
+catalog::Snapshot record_arrival(catalog::Transaction& transaction, Arrival& arrival,
+                                 const store::Manifest& manifest) {
+  std::optional<LayerId> top = arrival.base;
+  if (top && !transaction.find_layer(*top))
+    fail(ErrorCode::busy, "a layer has just been removed or merged; try again");
+  std::size_t height = arrival.picture.layers.size() - arrival.fresh.size();
+  for (MergedLayer& layer : arrival.fresh) {
+    layer.record.below = std::exchange(top, layer.record.id);
+    transaction.add_layer(layer.record);
+    transaction.put_stored(*top, std::span{arrival.picture.layers}.first(++height));
+    layer.files->keep();
+  }
+  return transaction.add_snapshot({.top_layer = top,
+                                   .size_bytes = arrival.picture.size_bytes,
+                                   .changed_bytes = manifest.changed_bytes,
+                                   .created = manifest.created,
+                                   .policy = {manifest.tenant}});
+}
+
+std::pair<catalog::SnapshotId, bool> record_pull(Host& host, const StoreAccess& store,
+                                                 const store::Ref& ref,
+                                                 const store::Manifest& manifest, bool replace,
+                                                 const Progress& progress) {
+  {
+    auto transaction = host.catalog.begin();
+    host.remote->require_current(store);
+    const auto here = already_here(transaction, ref, manifest, replace);
+    adopt_stored_layers(transaction, manifest.disk);
+    if (manifest.memory) adopt_stored_layers(transaction, *manifest.memory);
+    if (here) transaction.set_published({ref.name, here->id, true});
+    transaction.commit();
+    if (here) return {here->id, false};
+  }
+  Arrival disk = prepare_arrival(host, store, manifest.disk, progress);
+  auto memory = manifest.memory
+                    ? std::optional{prepare_arrival(host, store, *manifest.memory, progress)}
+                    : std::nullopt;
+
+  // Only now, since no other use of the name may have to wait for the store.
+  const auto guard = host.locks.lock({ref.name});
+  auto transaction = host.catalog.begin();
+  host.remote->require_current(store);
+  already_here(transaction, ref, manifest, replace);
+  const catalog::Snapshot snapshot = record_arrival(transaction, disk, manifest);
+  if (!manifest.config.empty()) transaction.put_config(snapshot.id, manifest.config);
+  if (memory)
+    transaction.put_checkpoint(
+        snapshot.id, {record_arrival(transaction, *memory, manifest).id, manifest.description});
+  ref.disk ? transaction.put_disk(fork_of(snapshot, ref.name))
+           : transaction.put_name({ref.name, snapshot.id, true});
+  transaction.commit();
+  return {snapshot.id, true};
+}
+
+// Of the disk and of any memory, which from now on count as just used.
+std::vector<catalog::FrozenLayer> use_layers_of(Host& host, catalog::SnapshotId id) {
+  auto transaction = host.catalog.begin();
+  auto layers = transaction.stack_of(id);
+  if (const auto checkpoint = transaction.checkpoint_of(id)) {
+    std::ranges::move(transaction.stack_of(checkpoint->memory), std::back_inserter(layers));
+  }
+  transaction.note_use(layers);
+  transaction.commit();
+  return layers;
+}
+
+void require_room_in_cache(const StoreAccess& store, std::span<const catalog::FrozenLayer> layers,
+                           const std::string& name) {
+  std::uint64_t bytes = 0;
+  for (const auto& layer : layers) bytes += layer.data_bytes;
+  if (bytes <= store.settings.cache_bytes) return;
+  fail(ErrorCode::unsupported,
+       "'{}' is pulled but stays lazy, since its {} exceed the cache of {}; raise 'store set "
+       "--cache-size'",
+       name, format_size(bytes), format_size(store.settings.cache_bytes));
+}
+
+}  // namespace
+
+MergedLayer make_lazy_layer(Host& host, const StoreAccess& store,
+                            std::span<const catalog::StoredLayer> run, const Progress& progress) {
+  MergedLayer layer{std::make_unique<LayerFiles::NewLayer>(host.layers)};
+  const block::Layer files = host.layers.load_new(*layer.files);
+  block::FrozenMapWriter map{files};
+  const store::LoadedPage* last_leaf = nullptr;
+  store.state->indexes.resolve(store.link, run, 0, block::kMostBlocks,
+                               [&](const store::Piece& piece) {
+                                 if (std::exchange(last_leaf, piece.leaf.get()) != piece.leaf.get())
+                                   progress(0, 1);
+                                 map.add(piece.extent);
+                               });
+  map.seal();
+  layer.record = host.layers.describe(layer.files->id()).value();
+  layer.record.tenant = run.back().tenant;
+  layer.record.lazy = layer.record.data_bytes > 0;
+  return layer;
+}
+
+void complete_layers(Host& host, std::span<const catalog::FrozenLayer> layers,
+                     const Progress& progress) {
+  const std::uint64_t total = absent_bytes_of(host, layers) + 1;
+  std::uint64_t done = 0;
+  for (const auto& layer : layers) {
+    host.fetcher->complete(layer.id, [&](std::uint64_t bytes) {
+      progress(std::min(done += bytes, total - 1), total);
+    });
+  }
+  host.flattener.consider_all();
+}
+
+Pulled pull(Host& host, const std::string& name, const PullOptions& options,
+            const Progress& progress) {
+  store::ref_key(name);
+  const StoreAccess store = host.remote->access();
+  const OnExit trim_and_unpin{[&] { host.upkeep->evictor.wake(); }};
+  Pulled pulled;
+  catalog::SnapshotId snapshot{};
+  {
+    store::Hold hold{store.state->pins, store.link};
+    const auto [ref, manifest] = find_and_hold(store, hold, name, progress);
+    // One at a time, so that two pulls of related names share their base.
+    const auto guard = host.locks.lock({"pulling"});
+    pulled.ref = ref;
+    std::tie(snapshot, pulled.changed) =
+        record_pull(host, store, ref, manifest, options.replace, progress);
+  }
+  auto layers = use_layers_of(host, snapshot);
+  if (options.full) {
+    require_room_in_cache(store, layers, name);
+    complete_layers(host, layers, progress);
+    store.state->pins.write(store.link);
+    layers = use_layers_of(host, snapshot);
+  } else {
+    host.boots->prefetch(snapshot);
+  }
+  pulled.absent_bytes = absent_bytes_of(host, layers);
+  return pulled;
+}
+
+}  // namespace lamella::host

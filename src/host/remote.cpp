@@ -1,0 +1,232 @@
+#include "host/remote.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <nlohmann/json.hpp>
+
+#include "store/refs.h"
+
+namespace lamella::host {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A person is waiting, and has most likely mistyped something.
+constexpr std::chrono::milliseconds kPatienceAtSet = 10s;
+
+std::string saved_form(const StoreSettings& settings) {
+  return nlohmann::json{{"location", settings.location},
+                        {"id", settings.id},
+                        {"salt", settings.salt},
+                        {"environment", settings.environment},
+                        {"cache_bytes", settings.cache_bytes},
+                        {"deadline_ms", settings.deadline.count()}}
+      .dump();
+}
+
+StoreSettings settings_in(const std::string& text) {
+  const auto json = nlohmann::json::parse(text);
+  return {json.at("location"),
+          json.at("id"),
+          json.at("salt"),
+          json.at("environment"),
+          json.at("cache_bytes"),
+          std::chrono::milliseconds{json.at("deadline_ms").get<std::int64_t>()}};
+}
+
+// A copy of the root on another machine or at another path gets another name, since two hosts with
+// one name would overwrite each other's pins.
+std::string host_name(const Root& root, const std::string& salt) {
+  std::array<char, 65> buffer{};
+  ::gethostname(buffer.data(), buffer.size() - 1);
+  std::string machine = buffer.data();
+  const char* const id_file = "/etc/machine-id";
+  const std::string identity =
+      fmt::format("{}\n{}\n{}\n{}", salt, machine, root.path().native(),
+                  ::access(id_file, R_OK) == 0 ? os::read_file(id_file) : "");
+  machine = machine.substr(0, machine.find('.'));
+  std::erase_if(machine,
+                [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-'; });
+  machine.erase(0, machine.find_first_not_of('-'));
+  return fmt::format("{}-{}", machine.empty() ? "host" : machine,
+                     store::hex_of(store::hash_of(identity)).substr(0, 12));
+}
+
+[[noreturn]] void refuse_without_store() {
+  fail(ErrorCode::not_found, "no store is set; run 'lamella store set URL|DIR'");
+}
+
+void require_nothing_lazy(catalog::Transaction& transaction) {
+  if (transaction.lazy_layers().empty()) return;
+  fail(ErrorCode::busy,
+       "some data of this host is only in its present store; run 'lamella store unset', which "
+       "fetches it");
+}
+
+}  // namespace
+
+Remote::Remote(const Root& root, catalog::Catalog& catalog, StoreDriver driver)
+    : root_(root), catalog_(catalog), driver_(std::move(driver)) {
+  if (const auto saved = catalog_.begin().setting(catalog::kStoreSetting)) {
+    settings_ = settings_in(*saved);
+    state_ = new_state(*settings_);
+  }
+}
+
+std::shared_ptr<StoreState> Remote::new_state(const StoreSettings& settings) const {
+  return std::make_shared<StoreState>(host_name(root_, settings.salt), [this] {
+    return store::units_of(catalog_.begin().relied_on());
+  });
+}
+
+store::Link Remote::link_to(store::Backend& backend, store::Traffic& traffic,
+                            std::chrono::milliseconds limit) const {
+  return {backend, traffic, {limit, stop_.get_token()}, driver_.concurrent};
+}
+
+std::optional<StoreSettings> Remote::settings() const {
+  const std::scoped_lock lock{mutex_};
+  return settings_;
+}
+
+std::shared_ptr<StoreState> Remote::state() const {
+  const std::scoped_lock lock{mutex_};
+  return state_;
+}
+
+void Remote::require_set() const {
+  if (!state()) refuse_without_store();
+}
+
+StoreAccess Remote::access() {
+  std::unique_lock lock{mutex_};
+  if (!settings_) refuse_without_store();
+  if (!backend_) {
+    // Where the store is comes from what was saved, and only the secrets from our own environment.
+    store::Environment environment = own_environment();
+    for (const auto& [name, value] : driver_.without_secrets(environment)) environment.erase(name);
+    environment.insert(settings_->environment.begin(), settings_->environment.end());
+    backend_ = driver_.connect(settings_->location, environment);
+  }
+  StoreAccess access{*settings_, backend_, state_,
+                     link_to(*backend_, state_->traffic, settings_->deadline)};
+  lock.unlock();
+  if (!access.state->recognized && store::open_format(access.link, false) != access.settings.id) {
+    fail(ErrorCode::failed,
+         "{} is another store than the one that was set; restore that, or run 'lamella store set'",
+         access.settings.location);
+  }
+  access.state->recognized = true;
+  return access;
+}
+
+void Remote::require_current(const StoreAccess& access) const {
+  if (state() != access.state) fail(ErrorCode::busy, "the store has just been changed; try again");
+}
+
+void Remote::set(const Change& change) {
+  const std::scoped_lock changing{change_mutex_};
+  const auto old = settings();
+  std::shared_ptr<store::Backend> backend = driver_.connect(change.location, change.environment);
+  store::Traffic uncounted;
+  const store::Link link = link_to(
+      *backend, uncounted, std::min(kPatienceAtSet, change.deadline.value_or(kPatienceAtSet)));
+
+  StoreSettings wanted =
+      old.value_or(StoreSettings{.salt = os::random_hex(32),
+                                 .cache_bytes = std::filesystem::space(root_.path()).capacity / 2});
+  wanted.location = change.location;
+  wanted.environment = driver_.without_secrets(change.environment);
+  wanted.cache_bytes = change.cache_bytes.value_or(wanted.cache_bytes);
+  wanted.deadline = change.deadline.value_or(wanted.deadline);
+  // An unmounted share looks like an empty place, and must not become a new store then.
+  const bool has_lazy = !catalog_.begin().lazy_layers().empty();
+  if (has_lazy && !link.exists(store::kFormatKey)) {
+    auto transaction = catalog_.begin();
+    require_nothing_lazy(transaction);
+  }
+  wanted.id = store::open_format(link, true);
+  const bool same = old && old->id == wanted.id;
+  const auto its_state = same ? state() : new_state(wanted);
+  its_state->recognized = true;
+  if (!same) {
+    {
+      auto transaction = catalog_.begin();
+      require_nothing_lazy(transaction);
+    }
+    its_state->pins.write(link);  // Even a host that only pulls must be able to.
+  }
+
+  auto transaction = catalog_.begin();
+  adopt(transaction, wanted, std::move(backend), its_state);
+}
+
+void Remote::unset() {
+  const std::scoped_lock changing{change_mutex_};
+  auto transaction = catalog_.begin();
+  for (const auto& parcel : transaction.outbox(0, transaction.parcel_count()))
+    transaction.remove_parcel(parcel.id);
+  adopt(transaction, std::nullopt, nullptr, nullptr);
+}
+
+void Remote::adopt(catalog::Transaction& transaction, const std::optional<StoreSettings>& settings,
+                   std::shared_ptr<store::Backend> backend, std::shared_ptr<StoreState> state) {
+  std::unique_lock lock{mutex_};
+  const bool same = state == state_;
+  if (!same) {
+    require_nothing_lazy(transaction);
+    transaction.forget_store();
+  }
+  transaction.put_setting(catalog::kStoreSetting,
+                          settings ? std::optional{saved_form(*settings)} : std::nullopt);
+  transaction.commit();
+  settings_ = settings;
+  backend_ = std::move(backend);
+  state_ = std::move(state);
+  trouble_.clear();
+  lock.unlock();
+  if (same) return;
+  const std::scoped_lock tables_lock{tables_mutex_};
+  tables_.clear();
+  std::filesystem::remove_all(root_.block_tables());
+}
+
+std::shared_ptr<store::BlockTable> Remote::block_table(const StoreAccess& access,
+                                                       const std::string& tenant) {
+  constexpr std::size_t kMostOpenTables = 8;
+  const std::scoped_lock lock{tables_mutex_};
+  require_current(access);
+  const os::Path directory = (root_.block_tables() / store::space_of(tenant)).parent_path();
+  if (const auto open = tables_.find(directory); open != tables_.end()) return open->second;
+  if (tables_.size() >= kMostOpenTables)
+    std::erase_if(tables_, [](const auto& one) { return one.second.use_count() == 1; });
+  return tables_.emplace(directory, std::make_shared<store::BlockTable>(directory, tenant))
+      .first->second;
+}
+
+std::shared_mutex& Remote::uploads_of(const std::string& tenant) {
+  const std::scoped_lock lock{mutex_};
+  return uploads_[tenant];
+}
+
+void Remote::drop_block_table(const std::string& tenant) {
+  const std::scoped_lock lock{tables_mutex_};
+  const os::Path directory = (root_.block_tables() / store::space_of(tenant)).parent_path();
+  tables_.erase(directory);
+  std::filesystem::remove_all(directory);
+}
+
+void Remote::note_trouble(const std::string& message) {
+  const std::scoped_lock lock{mutex_};
+  if (std::exchange(trouble_, message) != message && !message.empty()) spdlog::error("{}", message);
+}
+
+std::string Remote::trouble() const {
+  const std::scoped_lock lock{mutex_};
+  return trouble_;
+}
+
+}  // namespace lamella::host

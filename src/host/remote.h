@@ -1,0 +1,117 @@
+#pragma once
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <shared_mutex>
+
+#include "catalog/catalog.h"
+#include "host/root.h"
+#include "host/store_driver.h"
+#include "store/block_table.h"
+#include "store/index_reader.h"
+#include "store/pins.h"
+
+namespace lamella::host {
+
+struct StoreSettings {
+  std::string location;
+  // Of the store, from its format object.
+  std::string id;
+  // Part of this host's name there.
+  std::string salt;
+  // Holds no secret once it is saved.
+  store::Environment environment;
+  // For the local copies of what is in the store.
+  std::uint64_t cache_bytes = 0;
+  std::chrono::milliseconds deadline{120'000};
+};
+
+// What stays when the same store is set again, with other credentials or limits.
+struct StoreState {
+  StoreState(std::string host, std::function<std::set<std::string>()> lasting)
+      : pins(std::move(host), std::move(lasting)) {}
+
+  store::Traffic traffic;
+  store::Pins pins;
+  store::IndexReader indexes;
+  // Held by whatever takes the collector's lock.
+  std::mutex collecting;
+  // The format object has been seen to have our id.
+  std::atomic<bool> recognized = false;
+};
+
+// The store as it was set at one time. Keep it for as long as its link is used.
+struct StoreAccess {
+  StoreSettings settings;
+  std::shared_ptr<store::Backend> backend;
+  std::shared_ptr<StoreState> state;
+  store::Link link;
+};
+
+// The host's store, which may be unset. Calls throw Error. Threads: any.
+class Remote {
+ public:
+  Remote(const Root& root, catalog::Catalog& catalog, StoreDriver driver);
+
+  std::optional<StoreSettings> settings() const;
+  // Null without a store.
+  std::shared_ptr<StoreState> state() const;
+  void require_set() const;
+  // Refuses if there is no store, or another one is in its place.
+  StoreAccess access();
+  // Within a transaction that records something of that store.
+  void require_current(const StoreAccess& access) const;
+
+  struct Change {
+    std::string location;
+    store::Environment environment;
+    std::optional<std::uint64_t> cache_bytes;
+    std::optional<std::chrono::milliseconds> deadline;
+  };
+  // Tries it first, and makes it a store if it is not one yet.
+  void set(const Change& change);
+  // No layer may be lazy.
+  void unset();
+
+  std::shared_ptr<store::BlockTable> block_table(const StoreAccess& access,
+                                                 const std::string& tenant);
+  // Shared by whatever uploads for the tenant, and taken whole by a purge.
+  std::shared_mutex& uploads_of(const std::string& tenant);
+  void drop_block_table(const std::string& tenant);
+
+  // Logs it unless it is the last one again. Empty: the store works.
+  void note_trouble(const std::string& message);
+  std::string trouble() const;
+
+  // Ends every call under way, and all later ones.
+  void cancel() { stop_.request_stop(); }
+  std::stop_token cancellation() const { return stop_.get_token(); }
+
+ private:
+  std::shared_ptr<StoreState> new_state(const StoreSettings& settings) const;
+  store::Link link_to(store::Backend& backend, store::Traffic& traffic,
+                      std::chrono::milliseconds limit) const;
+  void adopt(catalog::Transaction& transaction, const std::optional<StoreSettings>& settings,
+             std::shared_ptr<store::Backend> backend, std::shared_ptr<StoreState> state);
+
+  const Root& root_;
+  catalog::Catalog& catalog_;
+  StoreDriver driver_;
+  std::stop_source stop_;
+  std::mutex change_mutex_;
+
+  mutable std::mutex mutex_;
+  std::optional<StoreSettings> settings_;
+  // Made on first use, since missing credentials must not keep the daemon from starting.
+  std::shared_ptr<store::Backend> backend_;
+  std::shared_ptr<StoreState> state_;
+  std::map<std::string, std::shared_mutex> uploads_;
+  std::string trouble_;
+
+  std::mutex tables_mutex_;
+  std::map<os::Path, std::shared_ptr<store::BlockTable>> tables_;
+};
+
+}  // namespace lamella::host

@@ -1,0 +1,22 @@
+#pragma once
+#include <functional>
+#include <span>
+
+#include "store/connect.h"
+
+namespace lamella::host {
+
+// How a host reaches stores. It is handed in, so that a simulation can stand in for the network.
+struct StoreDriver {
+  std::function<std::unique_ptr<store::Backend>(const std::string&, const store::Environment&)>
+      connect;
+  std::function<store::Environment(const store::Environment&)> without_secrets;
+  // Otherwise each operation makes one call at a time, on its own thread.
+  bool concurrent = true;
+};
+
+// From "NAME=value" entries.
+store::Environment environment_of(std::span<const std::string> entries);
+store::Environment own_environment();
+
+}  // namespace lamella::host

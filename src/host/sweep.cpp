@@ -1,0 +1,148 @@
+#include "host/sweep.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "block/flatten.h"
+#include "host/checksums.h"
+#include "os/size_text.h"
+
+namespace lamella::host {
+namespace {
+
+// So little is worth copying just to have fewer layers.
+constexpr std::uint64_t kTriflingBytes = std::uint64_t{1} << 20;
+
+std::uint64_t data_bytes_in(Run run) {
+  std::uint64_t bytes = 0;
+  for (const auto& layer : run) bytes += layer.data_bytes;
+  return bytes;
+}
+
+// Of a long run it measures the top alone, and counts the rest as live.
+std::uint64_t bytes_after_merging(Host& host, Run run) {
+  const Run top = run.last(std::min(run.size(), kMostOpenLayers));
+  block::FrozenLayers maps;
+  for (const auto& layer : top) maps.push_back(host.layers.load_bare(layer.id));
+  return block::merged_data_bytes(maps) + data_bytes_in(run) - data_bytes_in(top);
+}
+
+// A merge gets checksums of its own, which must not bless what had gone bad before.
+void require_sound(Host& host, Run run, const Progress& progress) {
+  for (const auto& layer : run) {
+    if (run.back().lazy || damaged_blocks(host, layer.id, progress).empty()) continue;
+    fail(ErrorCode::damaged, "layer {} is damaged; run 'lamella verify'",
+         static_cast<std::uint64_t>(layer.id));
+  }
+}
+
+void carry_out(Host& host, const Squash& squash, Swept& swept, const Progress& progress) {
+  const std::uint64_t before = data_bytes_in(squash.run);
+  const std::uint64_t copied = squash.run.back().lazy ? 0 : before - squash.freed_bytes;
+  if (copied > std::filesystem::space(host.root.path()).available / 2) {
+    fail(ErrorCode::failed, "freeing {} needs a copy of {} first; free some space",
+         format_size(squash.freed_bytes), format_size(copied));
+  }
+  require_sound(host, squash.run, progress);
+  const MergedLayer merged = merge_run(host, squash.run, progress);
+  auto transaction = host.catalog.begin();
+  if (!transaction.replace_run(squash.run, merged.record)) return;
+  merged.files->keep();
+  transaction.commit();
+  swept.freed_bytes += merged.record.lazy ? squash.freed_bytes : before - merged.record.data_bytes;
+  swept.removed_layers += squash.run.size() - 1;
+}
+
+}  // namespace
+
+Squash plan_squash(Host& host, Run unseen, Effort effort) {
+  const auto lazy =
+      std::find_if(unseen.rbegin(), unseen.rend(), std::mem_fn(&catalog::FrozenLayer::lazy));
+  if (const Run beneath{unseen.begin(), lazy.base()}; beneath.size() > kMostLazyLayers) {
+    Squash squash{beneath};
+    for (const auto& layer : beneath) squash.freed_bytes += host.layers.allocated_bytes(layer.id);
+    return squash;
+  }
+  const std::uint64_t copied_for_one_freed = effort == Effort::asked ? 32 : 2;
+  for (Run run{lazy.base(), unseen.end()}; run.size() > 1;) {
+    const std::uint64_t before = data_bytes_in(run);
+    const std::uint64_t after = bytes_after_merging(host, run);
+    const std::uint64_t largest_end = std::max(run.front().data_bytes, run.back().data_bytes);
+    const bool too_many = run.size() > kMostOpenLayers && 2 * largest_end <= before;
+    if (too_many || after <= kTriflingBytes || (before - after) * copied_for_one_freed >= after) {
+      return {run, before - after};
+    }
+    run = run.front().data_bytes == largest_end ? run.subspan(1) : run.first(run.size() - 1);
+  }
+  return {};
+}
+
+Swept sweep(Host& host, Effort effort, bool dry_run, const Progress& progress) {
+  const auto guard = host.locks.lock({kSweepLock});
+  Swept swept;
+  std::vector<std::vector<catalog::FrozenLayer>> runs;
+  {
+    auto transaction = host.catalog.begin();
+    transaction.drop_nameless_ancestors();
+    // What `flatten` was asked to make is kept for good.
+    const auto kept_beyond = effort == Effort::asked ? std::numeric_limits<std::int64_t>::max() - 1
+                                                     : catalog::now_in_milliseconds();
+    for (const auto& layer : transaction.unused_merged_layers(kept_beyond)) {
+      swept.freed_bytes += host.layers.allocated_bytes(layer.id);
+      ++swept.removed_layers;
+      transaction.drop_merged_layer_for(layer.original());
+    }
+    runs = transaction.unseen_runs();
+    if (!dry_run) transaction.commit();
+  }
+  for (const auto& run : runs) {
+    progress(0, 1);
+    try {
+      const Squash squash = plan_squash(host, run, effort);
+      if (squash.run.empty()) continue;
+      if (dry_run) {
+        swept.freed_bytes += squash.freed_bytes;
+        swept.removed_layers += squash.run.size() - 1;
+      } else {
+        carry_out(host, squash, swept, progress);
+      }
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::cancelled) throw;
+      auto transaction = host.catalog.begin();
+      // It is no news that something was removed meanwhile.
+      if (std::ranges::all_of(run, [&](const auto& layer) {
+            return transaction.find_layer(layer.id).has_value();
+          })) {
+        swept.warnings.emplace_back(error.what());
+      }
+    }
+  }
+  if (!dry_run && swept.removed_layers > 0) host.flattener.consider_all();
+  return swept;
+}
+
+Swept collect_host(Host& host, bool dry_run, const Progress& progress) {
+  Swept swept = sweep(host, Effort::asked, dry_run, progress);
+  if (dry_run) return swept;
+  // A run may have more than one part worth merging.
+  for (std::uint64_t removed = swept.removed_layers; removed > 0; swept.removed_layers += removed) {
+    const Swept more = sweep(host, Effort::asked, false, progress);
+    swept.freed_bytes += more.freed_bytes;
+    removed = more.removed_layers;
+  }
+  // A removed file frees nothing while a worker has it open.
+  for (const auto& state : host.workers.states()) {
+    if (const auto guard = host.locks.try_lock(state.attachment.name);
+        guard && swept.removed_layers > 0) {
+      try {
+        restack(host, state.attachment);
+      } catch (const Error& error) {
+        swept.warnings.emplace_back(error.what());
+      }
+    }
+  }
+  host.layers.await_removals(std::chrono::minutes{1});
+  return swept;
+}
+
+}  // namespace lamella::host

@@ -1,0 +1,95 @@
+#include "host/upkeep.h"
+
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+
+#include "host/boots.h"
+#include "host/cache.h"
+#include "host/checksums.h"
+#include "host/lazy_layer.h"
+#include "host/sweep.h"
+
+namespace lamella::host {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Work that is put off gathers, and stays out of the way of the command that caused it.
+constexpr auto kHashDelay = 200ms;
+constexpr auto kSyncDelay = 2s;
+constexpr auto kSweepAfterRemoval = 30s;
+constexpr auto kSweepAfterSnapshot = 5min;
+constexpr auto kRestForReaders = 250ms;
+
+}  // namespace
+
+void Upkeep::start() {
+  const auto layers = host_.catalog.begin().frozen_layers();
+  catalog::Changes since_last_start{.removed_names = true};
+  for (const auto& layer : layers) since_last_start.frozen.push_back(layer.id);
+  note_commit(since_last_start);
+  courier.wake();
+  evictor.wake();
+  for (Chore* chore : {&tidier, &evictor, &courier, &hasher_, &sweeper_}) chore->start();
+}
+
+void Upkeep::stop() {
+  for (Chore* chore : {&tidier, &evictor, &courier, &hasher_, &sweeper_}) chore->stop();
+}
+
+void Upkeep::note_commit(const catalog::Changes& changes) {
+  if (!changes.frozen.empty()) {
+    const std::scoped_lock lock{mutex_};
+    unhashed_.insert(unhashed_.end(), changes.frozen.begin(), changes.frozen.end());
+    hasher_.wake(kHashDelay);
+    sweeper_.wake(kSweepAfterSnapshot);
+  }
+  if (changes.removed_names) sweeper_.wake(kSweepAfterRemoval);
+  if (!changes.freed.empty()) courier.wake();
+}
+
+void Upkeep::note_fetched(std::uint64_t bytes, std::uint64_t cache_bytes) {
+  tidier.wake(kSyncDelay);
+  evictor.wake((fetched_ += bytes) > cache_bytes / 16 ? 0s : kSyncDelay);
+}
+
+void Upkeep::hash(const std::stop_token& stop) {
+  ::setpriority(PRIO_PROCESS, static_cast<id_t>(::gettid()), 10);
+  for (std::unique_lock lock{mutex_}; !unhashed_.empty() && !stop.stop_requested(); lock.lock()) {
+    const LayerId id = unhashed_.front();
+    unhashed_.pop_front();
+    lock.unlock();
+    try {
+      hash_layer(host_, id, until_stopped(stop));
+    } catch (const Error& error) {
+      if (!stop.stop_requested()) spdlog::warn("a layer has no checksums yet: {}", error.what());
+    }
+  }
+}
+
+void Upkeep::sweep_up(const std::stop_token& stop) {
+  for (const std::string& warning :
+       sweep(host_, Effort::background, false, until_stopped(stop)).warnings) {
+    spdlog::warn("did not free some space: {}", warning);
+  }
+}
+
+void Upkeep::tidy() {
+  host_.boots->finish_due();
+  for (const auto& layer : host_.layers.open_lazy_layers()) layer->sync();
+}
+
+void Upkeep::evict(const std::stop_token& stop) {
+  fetched_ = 0;
+  if (!trim_cache(host_, until_stopped(stop))) evictor.wake(kRestForReaders);
+  courier.wake();
+}
+
+void Upkeep::update_store() {
+  if (!host_.remote->state()) return;
+  const StoreAccess store = host_.remote->access();
+  publish_boots(host_, store);
+  store.state->pins.write(store.link);
+}
+
+}  // namespace lamella::host

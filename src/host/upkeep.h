@@ -1,0 +1,42 @@
+#pragma once
+#include <atomic>
+#include <deque>
+
+#include "host/host.h"
+
+namespace lamella::host {
+
+// The host's background work, but for flattening and publishing. Threads: any.
+class Upkeep {
+ public:
+  explicit Upkeep(Host& host) : host_(host) {}
+
+  void note_commit(const catalog::Changes& changes);
+  void note_fetched(std::uint64_t bytes, std::uint64_t cache_bytes);
+  void start();
+  void stop();
+
+  // Makes fetched blocks durable, and ends the recordings of boots.
+  Chore tidier{"sync fetched blocks", [this](const std::stop_token&) { tidy(); }};
+  // Keeps the cache within its limit.
+  Chore evictor{"evict", [this](const std::stop_token& stop) { evict(stop); }};
+  // Publishes boot packs and drops pins. It may wait for the store.
+  Chore courier{"update the store", [this](const std::stop_token&) { update_store(); }};
+
+ private:
+  void hash(const std::stop_token& stop);
+  void sweep_up(const std::stop_token& stop);
+  void tidy();
+  void evict(const std::stop_token& stop);
+  void update_store();
+
+  Host& host_;
+  std::atomic<std::uint64_t> fetched_ = 0;
+  std::mutex mutex_;
+  std::deque<LayerId> unhashed_;
+
+  Chore hasher_{"hash a layer", [this](const std::stop_token& stop) { hash(stop); }};
+  Chore sweeper_{"free space", [this](const std::stop_token& stop) { sweep_up(stop); }};
+};
+
+}  // namespace lamella::host

@@ -1,0 +1,75 @@
+#include "host/publisher.h"
+#include "host/remote.h"
+#include "host/verification.h"
+#include "store/audit.h"
+#include "store/collector_lock.h"
+
+namespace lamella::host {
+namespace {
+
+// From then on every host uploads those blocks and layers anew, in place of referring to them.
+void mark_damaged(const StoreAccess& store, const std::set<std::string>& units) {
+  const std::scoped_lock collecting{store.state->collecting};
+  store::CollectorLock lock{store.link, store.state->pins.host()};
+  lock.collection.damaged.insert(units.begin(), units.end());
+  lock.release();
+}
+
+// Whether the name stands here for what the store's does, as far as that can still be told.
+bool has_other_copy(Host& host, const store::FoundRef& found) {
+  auto transaction = host.catalog.begin();
+  const auto named = transaction.find_name(found.name);
+  if (!named || !named->published) return false;
+  const catalog::Snapshot snapshot = transaction.snapshot(named->snapshot);
+  return !found.ref ||
+         (found.ref->created == snapshot.created && found.ref->size_bytes == snapshot.size_bytes &&
+          found.ref->tenant == snapshot.policy.tenant);
+}
+
+bool republish(Host& host, const std::string& name, const Progress& progress) try {
+  host.publisher->push(name, true);
+  host.publisher->await(name, std::nullopt, progress);
+  return true;
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::damaged && error.code() != ErrorCode::not_found) throw;
+  return false;
+}
+
+}  // namespace
+
+Verified verify_store(Host& host, const std::optional<std::string>& name,
+                      const Progress& progress) {
+  const StoreAccess store = host.remote->access();
+  const auto refs =
+      name ? std::vector{store::require_ref(store.link, *name)} : store::list_refs(store.link);
+  const store::Audit audit = store::audit(store.link, refs, progress);
+  Verified result{.checked_bytes = audit.checked_bytes};
+  try {
+    store::read_collection(store.link);
+  } catch (const store::Damaged&) {
+    mark_damaged(store, {});
+    result.damage.push_back({store.link.place_of(store::kCollectionKey), "damaged", true});
+  }
+  if (audit.damaged_objects.empty()) return result;
+  if (!audit.damaged_units.empty()) mark_damaged(store, audit.damaged_units);
+
+  std::vector<store::FoundRef> after;
+  for (const store::FoundRef& found : audit.affected) {
+    if (has_other_copy(host, found) && republish(host, found.name, progress))
+      result.republished.insert(found.name);
+    if (auto now = store::find_ref(store.link, found.name)) after.push_back(std::move(*now));
+  }
+  // A lazy copy has the same damage, so only another look tells what is mended.
+  const store::Audit left =
+      result.republished.empty() ? audit : store::audit(store.link, after, progress);
+  result.harmed = left.harmed;
+  std::erase_if(result.republished,
+                [&](const std::string& one) { return left.harmed.contains(one); });
+  for (const auto& [key, problem] : audit.damaged_objects) {
+    result.damage.push_back(
+        {store.link.place_of(key), problem, !left.damaged_objects.contains(key)});
+  }
+  return result;
+}
+
+}  // namespace lamella::host

@@ -1,0 +1,54 @@
+// Which frame has a block with a given hash, among one tenant's packs.
+//
+// It is a cache on disk of the packs' own tables. It may lack packs, which costs only space, and it
+// may list packs that are gone, which a publisher finds out when it comes to rely on them.
+#pragma once
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "catalog/database.h"
+#include "store/hint_table.h"
+#include "store/pack.h"
+
+namespace lamella::store {
+
+struct KnownFrame {
+  Hash id{};
+  PackedFrame packed;
+};
+
+struct KnownBlock {
+  // Null if the block is not known.
+  std::shared_ptr<const KnownFrame> frame;
+  std::uint32_t slot = 0;
+};
+
+// Calls throw Error. Threads: any.
+class BlockTable {
+ public:
+  // Starts afresh if what the directory holds cannot be used.
+  BlockTable(const os::Path& directory, std::string tenant);
+
+  std::vector<KnownBlock> find(std::span<const Hash> blocks);
+  void add(std::span<const PackedFrame> frames);
+  void forget_packs(std::span<const std::string> ids);
+
+  // Before publishing that many blocks: learns of other hosts' packs, as far as that is worth it.
+  void prepare_for(const Link& link, std::uint64_t blocks, bool surely_stale);
+
+ private:
+  void open(const os::Path& directory);
+  std::shared_ptr<const KnownFrame> frame_in(std::uint64_t row);
+  void make_room(std::uint64_t blocks);
+  std::set<std::string> known_packs();
+  void in_transaction(const std::function<void()>& work);
+
+  std::string tenant_;
+  std::mutex mutex_;
+  std::optional<catalog::Database> database_;
+  std::optional<HintTable> hints_;
+  bool refreshed_ = false;
+};
+
+}  // namespace lamella::store

@@ -1,0 +1,30 @@
+// A copy of the frames that a boot reads, in one object, so that another host gets them with one
+// request. It is only a hint: its frames are checked against the index like any others.
+#pragma once
+#include "store/frame_reader.h"
+
+namespace lamella::store {
+
+// How much of a boot's reads is noted.
+inline constexpr block::BlockIndex kMostBootBlocks = block::blocks_for(std::uint64_t{64} << 20);
+
+// For the top of the stack. Throws Error.
+void write_boot_pack(const Link& link, IndexReader& indexes, const StoredStack& stack,
+                     const std::string& extents);
+
+class BootPack {
+ public:
+  // Null if the layer has none. Throws Error.
+  static std::unique_ptr<BootPack> read(const Link& link, const StoredLayer& layer);
+
+  // As encode_extents gives them.
+  std::string_view extents() const { return extents_; }
+  const FramesAtHand& frames() const { return frames_; }
+
+ private:
+  std::string bytes_;
+  std::string_view extents_;
+  FramesAtHand frames_;
+};
+
+}  // namespace lamella::store

@@ -1,0 +1,68 @@
+// What a collector knows of the store: which units there are, and who needs them.
+//
+// Refs and pins keep manifests and layers. A pack is kept by a pin, or by any layer that stays,
+// even an unreferenced one. So a layer that exists has all its packs, and pinning the layer is
+// enough.
+#pragma once
+#include <map>
+
+#include "store/index_format.h"
+#include "store/pins.h"
+
+namespace lamella::store {
+
+struct ListedUnit {
+  Unit unit;
+  std::vector<Listed> objects;
+
+  std::uint64_t bytes() const;
+};
+
+// By name.
+using Inventory = std::map<std::string, ListedUnit>;
+
+// Of all the store.
+Inventory take_inventory(const Link& link);
+
+// Calls throw Error.
+class Census {
+ public:
+  // Only these candidates are ever garbage, so nothing that is written from now on is.
+  Census(Link link, const Inventory& candidates)
+      : link_(std::move(link)), candidates_(candidates) {}
+
+  // Reads the pins, then the refs, then the layers.
+  void take();
+  // With `among`, it counts on no others being deleted.
+  std::set<std::string> garbage(const std::set<std::string>* among = nullptr);
+
+  bool is_pinned(const Unit& unit) const { return pins_.covers(unit); }
+  const std::vector<std::string>& hosts() const { return hosts_; }
+
+  // After garbage(): the places of the layers that stay, by key, and the tenants for which some
+  // could not be read. All packs of those stay.
+  const std::map<std::string, Places>& places() const { return places_; }
+  const std::set<std::string>& unsure_tenants() const { return unsure_tenants_; }
+  const std::vector<std::string>& warnings() const { return warnings_; }
+  // A layer that is still being written.
+  bool is_unfinished(const Unit& layer) const { return pins_.batches.contains(layer.batch()); }
+  void replace_places(const std::string& key, Places places);
+
+ private:
+  bool is_needed(const Unit& unit) const;
+  void load_places(const std::vector<const ListedUnit*>& layers);
+
+  Link link_;
+  const Inventory& candidates_;
+  PinList pins_;
+  std::vector<std::string> hosts_;
+  std::set<std::string> referenced_;
+  Inventory layers_;
+  // The layers of each manifest that has been read.
+  std::map<std::string, std::set<std::string>> manifests_;
+  std::map<std::string, Places> places_;
+  std::set<std::string> unsure_tenants_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace lamella::store

@@ -1,0 +1,212 @@
+#include "store/documents.h"
+
+#include <nlohmann/json.hpp>
+
+#include "block/device.h"
+#include "catalog/names.h"
+#include "os/error.h"
+#include "os/files.h"
+#include "store/bytes.h"
+#include "store/hash.h"
+
+namespace lamella::store {
+namespace {
+
+using Document = nlohmann::json;
+
+constexpr int kDocumentVersion = 1;
+constexpr int kDeepestDocument = 32;
+constexpr std::size_t kMostStoredLayers = 1024;
+// The year 10000, in milliseconds.
+constexpr std::int64_t kLatestTime = 253'402'300'800'000;
+
+std::string sealed(Document document) {
+  document["version"] = kDocumentVersion;
+  const std::string line = document.dump(-1, ' ', false, Document::error_handler_t::replace);
+  return fmt::format("{}\n{}\n", line, hex_of(hash_of(line)));
+}
+
+Document parse_shallow(std::string_view text) {
+  return Document::parse(text, [](int depth, Document::parse_event_t, const Document&) {
+    expect_well_formed(depth <= kDeepestDocument);
+    return true;
+  });
+}
+
+template <typename Read>
+auto unsealed(std::string_view bytes, Read read) try {
+  const std::string_view line = bytes.substr(0, bytes.find('\n'));
+  expect_well_formed(bytes.substr(line.size()) == fmt::format("\n{}\n", hex_of(hash_of(line))));
+  const Document document = parse_shallow(line);
+  if (document.at("version") != kDocumentVersion) throw TooNew{};
+  return read(document);
+} catch (const Document::exception&) {
+  throw Malformed{"is damaged"};
+} catch (const Error&) {
+  throw Malformed{"holds a name that is not valid"};
+}
+
+std::string tenant_in(const Document& document) {
+  std::string tenant = document.at("tenant");
+  if (!tenant.empty()) catalog::check_name(tenant);
+  return tenant;
+}
+
+std::string id_in(const Document& value) {
+  std::string id = value;
+  expect_well_formed(is_unit_id(id));
+  return id;
+}
+
+std::uint64_t size_in(const Document& value) {
+  expect_well_formed(value.is_number_unsigned() && value <= block::kLargestDiskBytes);
+  return value;
+}
+
+std::int64_t time_in(const Document& value) {
+  expect_well_formed(value.is_number_unsigned() && value < kLatestTime);
+  return value;
+}
+
+// JSON that we carry for others, who may count on its being an object.
+std::string object_text_in(const Document& value) {
+  std::string text = value;
+  expect_well_formed(text.empty() || parse_shallow(text).is_object());
+  return text;
+}
+
+Document picture_json(const Picture& picture) {
+  Document layers = Document::array();
+  for (const StoredLayer& layer : picture.layers) {
+    layers.push_back({{"id", layer.id},
+                      {"tenant", layer.tenant},
+                      {"root", layer.root_hash},
+                      {"content", layer.content},
+                      {"data_bytes", layer.data_bytes}});
+  }
+  return {{"size_bytes", picture.size_bytes}, {"layers", layers}};
+}
+
+// A tenant's layers lie on top of common ones, and never on another tenant's.
+Picture picture_in(const Document& document, const std::string& tenant) {
+  Picture picture{size_in(document.at("size_bytes"))};
+  expect_well_formed(picture.size_bytes > 0 && picture.size_bytes % block::kSectorBytes == 0 &&
+                     document.at("layers").size() <= kMostStoredLayers);
+  std::set<std::string> ids;
+  std::string beneath;
+  for (const Document& one : document.at("layers")) {
+    const StoredLayer& layer =
+        picture.layers.emplace_back(StoredLayer{id_in(one.at("id")), tenant_in(one), one.at("root"),
+                                                one.at("content"), size_in(one.at("data_bytes"))});
+    expect_well_formed((layer.tenant == tenant || layer.tenant == beneath) &&
+                       ids.insert(layer.id).second);
+    beneath = layer.tenant;
+  }
+  return picture;
+}
+
+std::string content_of(const Picture& picture) {
+  return fmt::format("{} {}", picture.size_bytes,
+                     picture.layers.empty() ? "" : picture.layers.back().content);
+}
+
+}  // namespace
+
+StoredStack Manifest::all_layers() const {
+  StoredStack all = disk.layers;
+  if (memory) all.insert(all.end(), memory->layers.begin(), memory->layers.end());
+  return all;
+}
+
+std::string Manifest::content() const {
+  return hex_of(hash_of(fmt::format("{}\n{}\n{}\n{}\n{}", tenant, content_of(disk),
+                                    memory ? content_of(*memory) : "", hex_of(hash_of(config)),
+                                    hex_of(hash_of(description)))));
+}
+
+std::string encode(const Format& format) {
+  return sealed({{"store", "lamella"}, {"id", format.id}});
+}
+
+Format decode_format(std::string_view bytes) {
+  return unsealed(bytes, [](const Document& document) { return Format{document.at("id")}; });
+}
+
+std::string encode(const Manifest& manifest) {
+  return sealed({{"tenant", manifest.tenant},
+                 {"disk", picture_json(manifest.disk)},
+                 {"changed_bytes", manifest.changed_bytes},
+                 {"created", manifest.created},
+                 {"config", manifest.config},
+                 {"memory", manifest.memory ? picture_json(*manifest.memory) : Document()},
+                 {"description", manifest.description}});
+}
+
+Manifest decode_manifest(std::string_view bytes) {
+  return unsealed(bytes, [](const Document& document) {
+    Manifest manifest{.tenant = tenant_in(document),
+                      .changed_bytes = size_in(document.at("changed_bytes")),
+                      .created = time_in(document.at("created")),
+                      .config = object_text_in(document.at("config")),
+                      .description = object_text_in(document.at("description"))};
+    manifest.disk = picture_in(document.at("disk"), manifest.tenant);
+    if (!document.at("memory").is_null())
+      manifest.memory = picture_in(document["memory"], manifest.tenant);
+    return manifest;
+  });
+}
+
+std::string encode(const Ref& ref) {
+  return sealed({{"name", ref.name},
+                 {"tenant", ref.tenant},
+                 {"manifest", ref.manifest},
+                 {"manifest_hash", ref.manifest_hash},
+                 {"content", ref.content},
+                 {"disk", ref.disk},
+                 {"checkpoint", ref.checkpoint},
+                 {"size_bytes", ref.size_bytes},
+                 {"changed_bytes", ref.changed_bytes},
+                 {"created", ref.created},
+                 {"host", ref.host}});
+}
+
+Ref decode_ref(std::string_view bytes) {
+  return unsealed(bytes, [](const Document& document) {
+    return Ref{document.at("name"),
+               tenant_in(document),
+               id_in(document.at("manifest")),
+               document.at("manifest_hash"),
+               document.at("content"),
+               document.at("disk"),
+               document.at("checkpoint"),
+               size_in(document.at("size_bytes")),
+               size_in(document.at("changed_bytes")),
+               time_in(document.at("created")),
+               document.at("host")};
+  });
+}
+
+std::string encode(const PinList& pins) {
+  return sealed({{"nonce", os::random_hex(16)}, {"batches", pins.batches}, {"units", pins.units}});
+}
+
+PinList decode_pins(std::string_view bytes) {
+  return unsealed(bytes, [](const Document& document) {
+    return PinList{document.at("batches"), document.at("units")};
+  });
+}
+
+std::string encode(const Collection& collection) {
+  return sealed({{"nonce", os::random_hex(16)},
+                 {"collector", collection.collector},
+                 {"condemned", collection.condemned},
+                 {"damaged", collection.damaged}});
+}
+
+Collection decode_collection(std::string_view bytes) {
+  return unsealed(bytes, [](const Document& document) {
+    return Collection{document.at("collector"), document.at("condemned"), document.at("damaged")};
+  });
+}
+
+}  // namespace lamella::store

@@ -1,0 +1,65 @@
+#pragma once
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "store/index_format.h"
+#include "store/layout.h"
+#include "store/link.h"
+#include "store/pack.h"
+
+namespace lamella::store {
+
+// A page whose hash has been checked, with its places if it is a leaf.
+struct LoadedPage {
+  // Its key and its hash.
+  std::string key;
+  std::string tenant;
+  Page page;
+  Places places;
+};
+
+// Blocks that are zeros, or that follow each other in one frame.
+struct Piece {
+  block::Extent extent;
+  std::shared_ptr<const LoadedPage> leaf;
+  std::uint32_t frame = 0;
+  std::uint32_t slot = 0;
+
+  // For data.
+  const Hash& frame_id() const { return leaf->page.frames[frame]; }
+  FramePlace place() const;
+};
+
+// Looks blocks up in stored layers, through a cache of bounded size. Calls throw Error. Threads:
+// any.
+class IndexReader {
+ public:
+  using Visit = std::function<void(const Piece&)>;
+
+  // What the stack says of [first, end), in rising order. Where it says nothing, there is no piece.
+  void resolve(const Link& link, std::span<const StoredLayer> stack, block::BlockIndex first,
+               block::BlockIndex end, const Visit& visit);
+  // Its places may be out of date.
+  void forget(const LoadedPage& page);
+  void forget_all();
+
+ private:
+  using Pages = std::list<std::shared_ptr<const LoadedPage>>;
+
+  void visit_layer(const Link& link, const StoredLayer& layer, block::BlockIndex first,
+                   block::BlockIndex end, const Visit& visit);
+  std::shared_ptr<const LoadedPage> load(const Link& link, const StoredLayer& layer,
+                                         std::uint32_t number, const std::string& hash);
+  void drop(Pages::iterator page);
+
+  std::mutex mutex_;
+  // The most recently used first.
+  Pages pages_;
+  std::unordered_map<std::string, Pages::iterator> by_key_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace lamella::store

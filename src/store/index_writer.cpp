@@ -1,0 +1,71 @@
+#include "store/index_writer.h"
+
+namespace lamella::store {
+namespace {
+
+// A leaf then covers up to 1 GiB, in about 1 MiB.
+constexpr std::size_t kFullLeafFrames = 16384;
+constexpr std::size_t kFullLeafRuns = 65536;
+
+}  // namespace
+
+void IndexWriter::add_zeros(const block::Extent& extent) {
+  add({static_cast<std::uint32_t>(extent.first), static_cast<std::uint32_t>(extent.count())});
+}
+
+void IndexWriter::add_data(const block::Extent& extent, const Hash& frame, std::uint32_t slot,
+                           const FramePlace& place) {
+  const auto [known, added] =
+      frame_numbers_.try_emplace(frame, static_cast<std::uint32_t>(leaf_.frames.size()));
+  if (added) {
+    leaf_.frames.push_back(frame);
+    places_.frames.push_back({places_.number_of(place.pack), place.offset, place.length});
+  }
+  add({static_cast<std::uint32_t>(extent.first), static_cast<std::uint32_t>(extent.count()),
+       known->second, slot});
+}
+
+void IndexWriter::add(const IndexRun& run) {
+  IndexRun* last = leaf_.runs.empty() ? nullptr : &leaf_.runs.back();
+  if (last != nullptr && last->end() == run.first && last->frame == run.frame &&
+      (run.frame == IndexRun::kZeros || last->slot + last->count == run.slot)) {
+    last->count += run.count;
+  } else {
+    leaf_.runs.push_back(run);
+  }
+}
+
+bool IndexWriter::leaf_is_full() const {
+  return leaf_.frames.size() >= kFullLeafFrames || leaf_.runs.size() >= kFullLeafRuns;
+}
+
+std::vector<std::string> IndexWriter::write_leaf(bool last) {
+  const Page leaf = std::exchange(leaf_, {});
+  const Places places = std::exchange(places_, {});
+  frame_numbers_.clear();
+
+  std::set<std::string> packs;
+  for (const std::string& pack : places.packs) packs.insert(pack_key(layer_.tenant, pack));
+  std::vector<std::string> refused;
+  for (const std::string& unit : hold_.rely_on(packs, Hold::Purpose::building)) {
+    refused.push_back(Unit::of(unit)->id);
+  }
+  if (!refused.empty()) return refused;
+
+  const bool is_root = last && root_.children.empty();
+  const auto number = static_cast<std::uint32_t>(is_root ? 0 : root_.children.size() + 1);
+  // Only if absent, so that a put which timed out cannot land after a repack's.
+  link_.put(places_key(layer_, number), encode(places), Condition::absent());
+  std::string bytes = encode(leaf);
+  link_.put(page_key(layer_, number), bytes);
+  root_.children.push_back({leaf.runs.front().first,
+                            static_cast<std::uint32_t>(leaf.runs.back().end()), hash_of(bytes)});
+  for (const IndexRun& run : leaf.runs) {
+    if (run.frame != IndexRun::kZeros) layer_.data_bytes += block::start_of(run.count);
+  }
+  if (last && !is_root) link_.put(page_key(layer_, 0), bytes = encode(root_));
+  layer_.root_hash = hex_of(hash_of(bytes));
+  return {};
+}
+
+}  // namespace lamella::store

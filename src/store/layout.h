@@ -1,0 +1,57 @@
+// The keys of a store's objects. docs/format.md lists them.
+//
+// A *unit* is what is pinned and collected as a whole: a pack, a manifest, or a layer with all its
+// objects. No unit's name is ever used twice, so a deletion can never hit a newer object.
+#pragma once
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "catalog/records.h"
+
+namespace lamella::store {
+
+using catalog::StoredLayer;
+using catalog::StoredStack;
+
+inline constexpr const char* kFormatKey = "format";
+inline constexpr const char* kCollectionKey = "collection";
+inline constexpr const char* kRefsDirectory = "refs/";
+inline constexpr const char* kPinsDirectory = "pins/";
+
+// Ends in '/'.
+std::string space_of(const std::string& tenant);
+std::string pack_key(const std::string& tenant, const std::string& id);
+std::string manifest_key(const std::string& tenant, const std::string& id);
+std::string layer_unit(const StoredLayer& layer);
+// Page 0 is the root.
+std::string page_key(const StoredLayer& layer, std::uint32_t page);
+inline constexpr std::string_view kPlacesSuffix = ".places";
+std::string places_key(const StoredLayer& layer, std::uint32_t page);
+std::string boot_key(const StoredLayer& layer);
+
+std::string ref_key(const std::string& name);
+// None for a key that is no ref's.
+std::optional<std::string> name_in_ref_key(std::string_view key);
+
+// BATCH-NUMBER, where the batch is one host's random name for one piece of work.
+bool is_unit_id(std::string_view id);
+
+struct Unit {
+  enum class Kind : std::uint8_t { layer, manifest, pack };
+
+  // Of a unit, or of any object in one. None for other keys.
+  static std::optional<Unit> of(std::string_view key);
+
+  Kind kind = Kind::layer;
+  std::string tenant;
+  std::string id;
+
+  std::string name() const;
+  std::string batch() const { return id.substr(0, id.find('-')); }
+  // The object that is written last and deleted first.
+  std::string main_key() const { return kind == Kind::layer ? name() + "/0" : name(); }
+};
+
+}  // namespace lamella::store

@@ -1,0 +1,78 @@
+#pragma once
+#include <atomic>
+#include <vector>
+
+#include "store/backend.h"
+#include "store/bytes.h"
+
+namespace lamella::store {
+
+struct Traffic {
+  // A listing counts once, and so does a call with its retries.
+  std::atomic<std::uint64_t> requests = 0;
+  std::atomic<std::uint64_t> received_bytes = 0;
+  std::atomic<std::uint64_t> sent_bytes = 0;
+};
+
+// An object is not what it should be.
+class Damaged : public Error {
+ public:
+  Damaged(std::string key, bool missing, const std::string& message)
+      : Error(ErrorCode::damaged, message), key_(std::move(key)), missing_(missing) {}
+
+  const std::string& key() const { return key_; }
+  bool missing() const { return missing_; }
+
+ private:
+  std::string key_;
+  bool missing_;
+};
+
+// One caller's way to the back end, with its patience. It is cheap to copy. Threads: any.
+class Link {
+ public:
+  // Anything but a pack is read whole, and so has a limit.
+  static constexpr std::uint64_t kLargestObject = std::uint64_t{128} << 20;
+
+  Link(Backend& backend, Traffic& traffic, Patience patience, bool concurrent)
+      : backend_(&backend),
+        traffic_(&traffic),
+        patience_(std::move(patience)),
+        concurrent_(concurrent) {}
+
+  // How many calls to make at once, where that many would pay.
+  std::size_t width(std::size_t useful) const { return concurrent_ ? useful : 1; }
+
+  std::optional<Object> get(const std::string& key) const;
+  bool exists(const std::string& key) const;
+  std::optional<Version> put(const std::string& key, std::string_view bytes,
+                             const Condition& condition = {}) const;
+  void remove(const std::string& key) const;
+  std::vector<Listed> list(const std::string& directory) const;
+
+  // These throw Damaged if it is missing. A range is short where the object ends early.
+  std::string require(const std::string& key) const;
+  std::string require_range(const std::string& key, ByteRange range) const;
+
+  // Runs a decoder, and names the object if that finds it malformed.
+  template <typename Decode>
+  auto decode(const std::string& key, Decode run) const {
+    try {
+      return run();
+    } catch (const Malformed& malformed) {
+      fail_as(key, malformed);
+    }
+  }
+  [[noreturn]] void fail_as_missing(const std::string& key) const;
+  std::string place_of(const std::string& key) const { return backend_->place_of(key); }
+
+ private:
+  [[noreturn]] void fail_as(const std::string& key, const Malformed& malformed) const;
+
+  Backend* backend_;
+  Traffic* traffic_;
+  Patience patience_;
+  bool concurrent_;
+};
+
+}  // namespace lamella::store

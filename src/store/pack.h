@@ -1,0 +1,68 @@
+// Frames and the packs that hold them.
+//
+// A frame is up to 16 blocks in one zstd frame. Its id is the hash of its blocks' hashes, so it is
+// the same wherever the frame lies and however it was compressed, and a list of block hashes proves
+// itself against it.
+#pragma once
+#include <deque>
+#include <future>
+#include <vector>
+
+#include "store/hash.h"
+#include "store/link.h"
+#include "store/pins.h"
+
+namespace lamella::store {
+
+inline constexpr std::size_t kFrameBlocks = 16;
+// What zstd makes of a full frame at worst, with room to spare.
+inline constexpr std::uint32_t kLargestFrame = 68 << 10;
+
+Hash frame_id(std::span<const Hash> blocks);
+// Returns its blocks. Throws Malformed unless they have that id.
+std::string open_frame(std::string_view frame, const Hash& id);
+
+struct FramePlace {
+  // The pack's id.
+  std::string pack;
+  std::uint32_t offset = 0;
+  std::uint32_t length = 0;
+};
+
+struct PackedFrame {
+  FramePlace place;
+  std::vector<Hash> blocks;
+
+  // With its part of the table.
+  std::uint64_t stored_bytes() const { return place.length + 8 + blocks.size() * sizeof(Hash); }
+};
+
+// The frames that a pack's table lists. Throws Damaged.
+std::vector<PackedFrame> read_pack_table(const Link& link, const Listed& pack);
+
+// Fills packs with frames, and uploads each in the background as it grows full.
+class PackWriter {
+ public:
+  PackWriter(Link link, Hold& hold, std::string tenant)
+      : link_(std::move(link)), hold_(hold), tenant_(std::move(tenant)) {}
+
+  FramePlace add(std::string_view frame, std::span<const Hash> blocks);
+  // Returns once all that was added is in the store.
+  void flush();
+  std::uint64_t written_bytes() const { return written_bytes_; }
+
+ private:
+  void close_pack();
+  void await_uploads(std::size_t most_left);
+
+  Link link_;
+  Hold& hold_;
+  std::string tenant_;
+  std::string id_;
+  std::string bytes_;
+  std::string table_;
+  std::uint64_t written_bytes_ = 0;
+  std::deque<std::future<void>> uploads_;
+};
+
+}  // namespace lamella::store

@@ -1,0 +1,135 @@
+#include "store/pins.h"
+
+#include "os/files.h"
+#include "store/parallel.h"
+#include "store/refs.h"
+
+namespace lamella::store {
+
+// The holds come first: a unit passes from a hold to the lasting ones, and never back.
+PinList Pins::wanted() {
+  PinList all;
+  {
+    const std::scoped_lock lock{holds_mutex_};
+    for (const PinList& hold : holds_) {
+      all.batches.insert(hold.batches.begin(), hold.batches.end());
+      all.units.insert(hold.units.begin(), hold.units.end());
+    }
+  }
+  all.units.merge(lasting_());
+  return all;
+}
+
+// Every put is conditional, so that one which timed out cannot land after a later one.
+void Pins::write(const Link& link) {
+  constexpr int kMostTries = 5;
+  const std::scoped_lock lock{write_mutex_};
+  PinList pins = wanted();
+  if (version_ && pins == written_) return;
+  const std::string key = kPinsDirectory + host_;
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    auto known = std::exchange(version_, std::nullopt);
+    if (!known) {
+      if (const auto object = link.get(key)) known = object->version;
+    }
+    version_ =
+        link.put(key, encode(pins), known ? Condition::unchanged(*known) : Condition::absent());
+    if (!version_) continue;
+    written_ = std::move(pins);
+    return;
+  }
+  fail(ErrorCode::busy, "another process keeps changing {}; check that no copy of this root runs",
+       link.place_of(key));
+}
+
+Hold::Hold(Pins& pins, Link link)
+    : pins_(pins), link_(std::move(link)), batch_(os::random_hex(24)) {
+  const std::scoped_lock lock{pins_.holds_mutex_};
+  own_ = pins_.holds_.insert(pins_.holds_.end(), PinList{{batch_}});
+}
+
+Hold::~Hold() {
+  const std::scoped_lock lock{pins_.holds_mutex_};
+  pins_.holds_.erase(own_);
+}
+
+std::string Hold::fresh_id() {
+  if (ids_ == 0) pins_.write(link_);
+  return fmt::format("{}-{}", batch_, ++ids_);
+}
+
+// Returns those that are condemned, or damaged if that matters.
+std::set<std::string> Hold::pin(const std::set<std::string>& units, Purpose purpose) {
+  {
+    const std::scoped_lock lock{pins_.holds_mutex_};
+    own_->units.insert(units.begin(), units.end());
+  }
+  // These have been pinned without a break since they were found sound, whatever the list says now.
+  // And with their data perhaps nowhere else, building on damage is better than not publishing.
+  const auto lasting = pins_.lasting_();
+  pins_.write(link_);
+  const Collection collection = read_collection(link_);
+  std::set<std::string> refused;
+  for (const std::string& unit : units) {
+    const bool lasts = lasting.contains(unit);
+    const bool damage_matters =
+        purpose == Purpose::evicting || (purpose == Purpose::building && !lasts);
+    if ((!lasts && collection.condemned.contains(unit)) ||
+        (damage_matters && collection.damaged.contains(unit))) {
+      refused.insert(unit);
+    }
+  }
+  return refused;
+}
+
+std::set<std::string> Hold::pin_for_reading(const std::set<std::string>& units) {
+  return pin(units, Purpose::reading);
+}
+
+std::set<std::string> Hold::rely_on(const std::set<std::string>& units, Purpose purpose) {
+  std::set<std::string> unknown;
+  for (const std::string& unit : units) {
+    if (!confirmed_.contains(unit) && Unit::of(unit).value().batch() != batch_)
+      unknown.insert(unit);
+  }
+  if (unknown.empty()) return {};
+  std::set<std::string> refused = pin(unknown, purpose);
+
+  const std::vector<std::string> asked{unknown.begin(), unknown.end()};
+  std::vector<char> sound(asked.size());
+  in_parallel(asked.size(), link_.width(16), [&](std::size_t i) {
+    sound[i] = !refused.contains(asked[i]) && link_.exists(Unit::of(asked[i])->main_key()) ? 1 : 0;
+  });
+  for (std::size_t i = 0; i < asked.size(); ++i)
+    (sound[i] != 0 ? confirmed_ : refused).insert(asked[i]);
+  return refused;
+}
+
+std::set<std::string> units_of(const StoredStack& layers) {
+  std::set<std::string> units;
+  for (const StoredLayer& layer : layers) units.insert(layer_unit(layer));
+  return units;
+}
+
+std::map<std::string, PinList> read_all_pins(const Link& link) {
+  const auto listed = link.list(kPinsDirectory);
+  std::mutex mutex;
+  std::map<std::string, PinList> all;
+  in_parallel(listed.size(), link.width(16), [&](std::size_t i) {
+    const std::string host = listed[i].key.substr(std::string_view{kPinsDirectory}.size());
+    const auto object = link.get(listed[i].key);
+    if (!object) return;
+    try {
+      PinList pins = decode_pins(object->bytes);
+      const std::scoped_lock lock{mutex};
+      all.emplace(host, std::move(pins));
+    } catch (const Malformed& malformed) {
+      fail(ErrorCode::damaged,
+           "{} {}; restart that host's daemon, or run 'lamella store forget-host {}'",
+           link.place_of(listed[i].key), malformed.what(), host);
+    }
+  });
+  return all;
+}
+
+}  // namespace lamella::store

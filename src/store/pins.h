@@ -1,0 +1,81 @@
+// How a host keeps what it needs from the collector, without a clock.
+//
+// It pins a unit, then reads the condemned list, then confirms that the unit exists. The collector
+// writes that list, then reads the pins, then the refs. So either the collector sees the pin, or
+// the host sees the condemnation or the deletion. A pin is dropped only once a ref has taken over.
+#pragma once
+#include <functional>
+#include <list>
+#include <map>
+#include <mutex>
+
+#include "store/documents.h"
+#include "store/link.h"
+
+namespace lamella::store {
+
+// One host's pins: what its lazy layers read from, and what work under way holds. Threads: any.
+class Pins {
+ public:
+  // `lasting` lists the units that lazy layers read from. Each must have been relied on, under a
+  // hold that lasted until it was listed.
+  Pins(std::string host, std::function<std::set<std::string>()> lasting)
+      : host_(std::move(host)), lasting_(std::move(lasting)) {}
+
+  const std::string& host() const { return host_; }
+  // Brings the store's copy up to date, unless it is known to be.
+  void write(const Link& link);
+
+ private:
+  friend class Hold;
+
+  PinList wanted();
+
+  std::string host_;
+  std::function<std::set<std::string>()> lasting_;
+
+  std::mutex holds_mutex_;
+  std::list<PinList> holds_;
+
+  std::mutex write_mutex_;
+  // None until a write has been seen to succeed.
+  std::optional<Version> version_;
+  PinList written_;
+};
+
+// What one piece of work has pinned. It leaves the store at the next write after this has gone.
+// Threads: one at a time.
+class Hold {
+ public:
+  Hold(Pins& pins, Link link);
+  Hold(const Hold&) = delete;
+  Hold& operator=(const Hold&) = delete;
+  ~Hold();
+
+  // For a new unit, which is pinned already.
+  std::string fresh_id();
+
+  // Damage rules a unit out for building on it, and still more for dropping the local copy.
+  enum class Purpose : std::uint8_t { reading, building, evicting };
+  // Returns those that cannot be relied on. The others stay for as long as this does.
+  std::set<std::string> rely_on(const std::set<std::string>& units, Purpose purpose);
+  // The same, but the caller confirms that they exist, by finding their ref unchanged.
+  std::set<std::string> pin_for_reading(const std::set<std::string>& units);
+
+ private:
+  std::set<std::string> pin(const std::set<std::string>& units, Purpose purpose);
+
+  Pins& pins_;
+  Link link_;
+  std::list<PinList>::iterator own_;
+  std::string batch_;
+  std::uint64_t ids_ = 0;
+  std::set<std::string> confirmed_;
+};
+
+std::set<std::string> units_of(const StoredStack& layers);
+
+// The pins of every host, by host.
+std::map<std::string, PinList> read_all_pins(const Link& link);
+
+}  // namespace lamella::store

@@ -1,0 +1,120 @@
+#include "store/refs.h"
+
+#include <algorithm>
+
+#include "os/files.h"
+#include "store/hash.h"
+#include "store/parallel.h"
+
+namespace lamella::store {
+namespace {
+
+// Everything that keeps hosts from harming each other rests on these.
+void require_conditional_puts(const Link& link, const std::string& format) {
+  const std::string other = encode(Format{os::random_hex(32)});
+  for (const Condition& condition : {Condition::absent(), Condition::unchanged("\"0\"")}) {
+    if (!link.put(kFormatKey, other, condition)) continue;
+    link.remove(kFormatKey);
+    fail(ErrorCode::unsupported,
+         "{} ignores If-None-Match or If-Match on a put; use a server that honours both",
+         link.place_of(""));
+  }
+  if (link.require(kFormatKey) != format) link.fail_as_missing(kFormatKey);
+}
+
+}  // namespace
+
+std::string open_format(const Link& link, bool may_create) {
+  auto object = link.get(kFormatKey);
+  if (!object && may_create) {
+    const std::string format = encode(Format{os::random_hex(32)});
+    if (link.put(kFormatKey, format, Condition::absent())) require_conditional_puts(link, format);
+    object = link.get(kFormatKey);
+  }
+  if (!object) {
+    fail(ErrorCode::not_found, "there is no store at {}; mount it, or run 'lamella store set'",
+         link.place_of(""));
+  }
+  try {
+    return decode_format(object->bytes).id;
+  } catch (const Malformed& malformed) {
+    fail(ErrorCode::unsupported, "{} {}, or is not Lamella's; upgrade, or choose another place",
+         link.place_of(kFormatKey), malformed.what());
+  }
+}
+
+const Ref& FoundRef::whole() const {
+  if (!ref) throw Damaged{ref_key(name), false, damage};
+  return *ref;
+}
+
+std::optional<FoundRef> find_ref(const Link& link, const std::string& name) {
+  const std::string key = ref_key(name);
+  const auto object = link.get(key);
+  if (!object) return std::nullopt;
+  FoundRef found{name, object->version};
+  try {
+    found.ref = link.decode(key, [&] {
+      Ref ref = decode_ref(object->bytes);
+      expect_well_formed(ref.name == name);
+      return ref;
+    });
+  } catch (const Damaged& damaged) {
+    found.damage = damaged.what();
+  }
+  return found;
+}
+
+FoundRef require_ref(const Link& link, const std::string& name) {
+  auto found = find_ref(link, name);
+  if (!found) fail(ErrorCode::not_found, "the store has no '{}'; see 'lamella ls --remote'", name);
+  return std::move(*found);
+}
+
+std::vector<FoundRef> list_refs(const Link& link) {
+  std::vector<std::string> names;
+  for (const Listed& listed : link.list(kRefsDirectory)) {
+    if (auto name = name_in_ref_key(listed.key)) names.push_back(std::move(*name));
+  }
+  std::ranges::sort(names);
+  std::vector<std::optional<FoundRef>> found(names.size());
+  in_parallel(names.size(), link.width(16),
+              [&](std::size_t i) { found[i] = find_ref(link, names[i]); });
+  std::vector<FoundRef> refs;
+  for (auto& one : found) {
+    if (one) refs.push_back(std::move(*one));
+  }
+  return refs;
+}
+
+Manifest read_manifest(const Link& link, const Ref& ref) {
+  const std::string key = manifest_key(ref.tenant, ref.manifest);
+  const std::string bytes = link.require(key);
+  return link.decode(key, [&] {
+    expect_well_formed(hex_of(hash_of(bytes)) == ref.manifest_hash);
+    Manifest manifest = decode_manifest(bytes);
+    expect_well_formed(manifest.tenant == ref.tenant);
+    return manifest;
+  });
+}
+
+Ref write_manifest(const Link& link, const std::string& id, const Manifest& manifest) {
+  const std::string bytes = encode(manifest);
+  link.put(manifest_key(manifest.tenant, id), bytes);
+  return {.tenant = manifest.tenant,
+          .manifest = id,
+          .manifest_hash = hex_of(hash_of(bytes)),
+          .content = manifest.content(),
+          .checkpoint = manifest.memory.has_value(),
+          .size_bytes = manifest.disk.size_bytes,
+          .changed_bytes = manifest.changed_bytes,
+          .created = manifest.created};
+}
+
+Collection read_collection(const Link& link) {
+  const auto object = link.get(kCollectionKey);
+  if (!object) return {};
+  return link.decode(kCollectionKey, [&] { return decode_collection(object->bytes); });
+}
+
+}  // namespace lamella::store
