@@ -86,7 +86,7 @@ class DirectoryBackend final : public Backend {
         placed = place(store, staged, key, condition);
       }
       // Even if the key was taken: the caller may rely on an object whose writer has yet to sync.
-      store.sync_path_to(key);
+      store.sync_upwards(parent_of(key));
       confirm(store);
     });
     return placed ? std::optional{version_of(bytes)} : std::nullopt;

@@ -178,17 +178,11 @@ os::Fd StoreDirectory::lock(const std::string& directory, LockMode mode) const {
   return file;
 }
 
-void StoreDirectory::sync(const std::string& directory) const {
+void StoreDirectory::sync_upwards(const std::string& directory) const {
   const os::Fd opened = open(directory, O_RDONLY | O_DIRECTORY);
   // Some network file systems refuse to sync a directory, which their server does by itself.
   if (opened && ::fsync(opened.get()) != 0 && errno != EINVAL) fail_with(errno);
-}
-
-void StoreDirectory::sync_path_to(const std::string& key) const {
-  for (std::string directory = key; !directory.empty();) {
-    directory = parent_of(directory);
-    sync(directory);
-  }
+  if (!directory.empty()) sync_upwards(parent_of(directory));
 }
 
 void StoreDirectory::remove(const std::string& key) const {
@@ -205,7 +199,7 @@ void StoreDirectory::remove(const std::string& key) const {
          (::unlinkat(root_.get(), directory.c_str(), AT_REMOVEDIR) == 0 || errno == ENOENT)) {
     directory = parent_of(directory);
   }
-  sync_path_to(directory + "-");
+  sync_upwards(directory);
 }
 
 void StoreDirectory::sweep_staging() const {

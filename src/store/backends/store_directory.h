@@ -64,8 +64,8 @@ class StoreDirectory {
     os::Fd file_;
   };
 
-  // Makes durable the entries that lead to a key, whoever made them.
-  void sync_path_to(const std::string& key) const;
+  // Makes durable the entries of a directory and of those above it, whoever made them.
+  void sync_upwards(const std::string& directory) const;
   // Also removes the directories that this leaves empty.
   void remove(const std::string& key) const;
   void sweep_staging() const;
@@ -78,7 +78,6 @@ class StoreDirectory {
   os::Fd open(const std::string& name, int flags) const;
   os::Fd create_file(const std::string& name, int flags) const;
   void make_directory(const std::string& directory) const;
-  void sync(const std::string& directory) const;
 
   os::Fd root_;
   std::string action_;
