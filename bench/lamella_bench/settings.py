@@ -23,6 +23,10 @@ class Settings:
     change: int = 100 * MIB
     scattered_writes: int = 4096
     image_files: int = 200_000
+    # The part of its files that the store rows' family of images keeps.
+    family_share: float = 1
+    most_family_rounds: int = 100
+    published: int = 10 * GIB
 
 
 QUICK = Settings(
@@ -35,4 +39,7 @@ QUICK = Settings(
     change=16 * MIB,
     scattered_writes=256,
     image_files=20_000,
+    family_share=0.05,
+    most_family_rounds=1,
+    published=128 * MIB,
 )

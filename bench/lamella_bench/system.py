@@ -5,7 +5,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -33,10 +33,10 @@ def deadline(seconds: int) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def run(*command: str | Path) -> str:
+def run(*command: str | Path, env: Mapping[str, str] | None = None) -> str:
     # No timeout: Python would poll for the exit, and add a millisecond to every timed call.
     done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False, env=env
     )
     if done.returncode != 0:
         raise BenchError(f"{' '.join(map(str, command))}: {(done.stderr or done.stdout).strip()}")
@@ -51,10 +51,14 @@ def need(program: str, package: str) -> Path:
 
 
 @contextmanager
-def child(*command: str | Path) -> Iterator["subprocess.Popen[str]"]:
+def child(
+    *command: str | Path, env: Mapping[str, str] | None = None
+) -> Iterator["subprocess.Popen[str]"]:
     """A process with pipes for input and output, which does not outlive the block."""
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=env
+    ) as process:
         try:
             yield process
         finally:

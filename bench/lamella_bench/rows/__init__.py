@@ -1,6 +1,16 @@
 """The rows of the tables, in their order."""
 
-from . import file_diff, footprint, fuse_file, imports, snapshot_costs, stalls, throughput
+from . import (
+    file_diff,
+    footprint,
+    fuse_file,
+    imports,
+    snapshot_costs,
+    stalls,
+    store,
+    store_memory,
+    throughput,
+)
 
 ROWS = (
     *throughput.ROWS,
@@ -10,4 +20,6 @@ ROWS = (
     *snapshot_costs.ROWS,
     *imports.ROWS,
     *file_diff.ROWS,
+    *store.ROWS,
+    *store_memory.ROWS,
 )

@@ -9,6 +9,7 @@ from ..workspace import Workspace
 
 REQUEST_PATH = "Request path"
 SNAPSHOTS = "Snapshots"
+STORE = "Store"
 
 LAMELLA = "Lamella"
 QEMU = "QEMU"

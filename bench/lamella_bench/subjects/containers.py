@@ -46,11 +46,16 @@ def write_layout(path: Path, layers: Iterable[bytes]) -> Path:
     return path
 
 
-def debian_layer(space: Workspace) -> bytes:
+def debian_tree(space: Workspace) -> Path:
     tree = space.build / "debian-tree"
     if not tree.is_dir():
         need("mmdebstrap", "mmdebstrap")
         run(SCRIPTS / "debian-tree.sh", tree)
+    return tree
+
+
+def debian_layer(space: Workspace) -> bytes:
+    tree = debian_tree(space)
     with space.directory() as directory:
         run("tar", "--create", "--file", directory / "tar", "--directory", tree, ".")
         return (directory / "tar").read_bytes()

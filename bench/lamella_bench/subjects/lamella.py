@@ -58,10 +58,12 @@ class LamellaDisk(Disk):
 
 
 @contextmanager
-def lamella_root(space: Workspace) -> Iterator[Root]:
-    """A new root with its daemon running."""
+def lamella_root(space: Workspace, copy_of: Path | None = None) -> Iterator[Root]:
+    """A new root with its daemon running. No daemon may be running on the root that it copies."""
     with space.directory() as directory:
         root = Root(space.build / "lamella", directory / "root")
+        if copy_of:
+            run("cp", "--archive", "--reflink=never", copy_of, root.path)
         try:
             root.do("ls")
             yield root
