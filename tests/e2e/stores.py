@@ -189,7 +189,7 @@ class Relay(BaseHTTPRequestHandler):
 
 
 class Proxy(ThreadingHTTPServer):
-    """`requests` lists all that have arrived, and may be cleared. `delay` slows each, in seconds."""
+    """`requests` lists those that arrived, and may be cleared. `delay` slows each, in seconds."""
 
     request_queue_size = 128
 
