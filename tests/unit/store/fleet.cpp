@@ -1,0 +1,361 @@
+#include "unit/store/fleet.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+#include <list>
+
+#include "host/cache.h"
+#include "host/pictures.h"
+#include "host/publishing.h"
+#include "host/pulling.h"
+#include "host/store_commands.h"
+#include "host/sweep.h"
+#include "store/frame_reader.h"
+
+namespace lamella::test {
+namespace {
+
+using block::kBlockBytes;
+
+constexpr std::size_t kDiskBlocks = 48;
+// So few that hosts keep writing each other's blocks, and those of removed snapshots.
+constexpr std::uint64_t kPatterns = 150;
+constexpr std::size_t kHosts = 3;
+constexpr std::size_t kMostNames = 5;
+
+// Each block's pattern. 0 is zeros.
+using Contents = std::array<std::uint64_t, kDiskBlocks>;
+
+std::string pattern(std::uint64_t number) {
+  std::string bytes(kBlockBytes, '\0');
+  std::minstd_rand noise{static_cast<std::uint32_t>(number)};
+  for (std::size_t i = 0; number != 0 && i < 200; ++i)
+    bytes[i] = static_cast<char>(noise() >> 8 | 1);
+  return bytes;
+}
+
+std::string bytes_of(const Contents& contents) {
+  std::string bytes;
+  for (const std::uint64_t number : contents) bytes += pattern(number);
+  return bytes;
+}
+
+const Progress kNoProgress = [](std::uint64_t, std::uint64_t) {};
+
+struct World {
+  // A snapshot's size tells which one it is, on any host.
+  std::uint64_t size_for_new(const Contents& contents) {
+    truths.push_back(contents);
+    return block::start_of(kDiskBlocks + truths.size() - 1);
+  }
+  const Contents& truth_of(std::uint64_t size) const {
+    return truths.at(block::block_at(size) - kDiskBlocks);
+  }
+
+  // Straight from the store, with nothing cached.
+  void check_stack(const std::string& what, const catalog::StoredStack& stack,
+                   const Contents* truth) {
+    store::IndexReader indexes;
+    std::vector<block::Extent> data;
+    indexes.resolve(link, stack, 0, kDiskBlocks, [&](const store::Piece& piece) {
+      if (piece.extent.state == block::BlockState::data) data.push_back(piece.extent);
+    });
+    std::string bytes(block::start_of(kDiskBlocks), '\0');
+    const auto failures = store::read_blocks(
+        link, indexes, {stack, data},
+        [&](block::BlockIndex first, std::span<const std::byte> blocks) {
+          std::memcpy(&bytes[block::start_of(first)], blocks.data(), blocks.size());
+        });
+    if (!failures.empty()) std::rethrow_exception(failures[0].cause);
+    if (truth != nullptr && bytes != bytes_of(*truth))
+      report.violations.push_back(what + " reads wrongly");
+  }
+
+  void check_refs() {
+    for (const store::FoundRef& found : store::list_refs(link)) {
+      const store::Manifest manifest = store::read_manifest(link, found.whole());
+      check_stack(found.name, manifest.disk.layers, &truth_of(manifest.disk.size_bytes));
+    }
+  }
+
+  SharedStore shared;
+  Turns turns;
+  CrashPlan& plan;
+  FleetReport report;
+  std::vector<Contents> truths;
+  Fate immortal;
+  std::unique_ptr<store::Backend> backend = connect_to_shared(shared, nullptr, immortal);
+  store::Traffic traffic;
+  store::Link link{*backend, traffic, {}, false};
+};
+
+class Member {
+ public:
+  Member(World& world, os::Path root, std::uint64_t seed)
+      : world_(world), root_(std::move(root)), random_(seed) {
+    restart();
+    host_->remote->set({"shared", {}, kRoomyCache, std::chrono::milliseconds{0}});
+  }
+
+  std::string name() const { return host_->remote->state()->pins.host(); }
+
+  void live(int steps) {
+    while (steps-- > 0 && world_.report.violations.empty()) {
+      const std::uint64_t choice = random_() % 20;
+      if (choice < 7) {
+        if (choice < 5) take_snapshot();
+        attempt("publish", [&] { publish(); });
+      } else if (choice < 10) {
+        attempt("pull", [&] { pull(); });
+      } else if (choice < 13) {
+        attempt("collect", [&] { collect(); });
+      } else if (choice < 16) {
+        attempt("remove", [&] { remove_remote(); });
+      } else if (choice < 17) {
+        attempt("evict", [&] { evict(); });
+      } else if (choice < 19) {
+        attempt("read", [&] { read(); });
+      } else {
+        attempt("sweep", [&] { sweep(); });
+      }
+      remove_local(kMostNames - 1 - random_() % 4);
+    }
+  }
+
+  // Runs it without crashes. Even so, it must be able to say no.
+  void settle(const std::function<void(Member&)>& action) {
+    attempt("", [&] { action(*this); });
+  }
+
+  void read_all() {
+    for (const auto& name : names()) read_whole(name);
+  }
+  void leave() {
+    remove_local(0);
+    host_->remote->state()->pins.write(host_->remote->access().link);
+  }
+  void collect() {
+    const auto collected = host::collect_store(*host_, false, kNoProgress);
+    for (const std::string& warning : collected.warnings)
+      world_.report.violations.push_back(warning);
+    world_.report.counts["deleted objects"] += collected.deleted_objects;
+    world_.report.counts["repacked packs"] += collected.repacked_packs;
+    done_ = collected.deleted_objects > 0;
+  }
+  void forget(const std::string& other) { host::forget_host(*host_, other); }
+
+ private:
+  static constexpr std::uint64_t kRoomyCache = std::uint64_t{1} << 40;
+
+  void restart() {
+    host_.reset();
+    fate_ = {};
+    host_.emplace(host::Root::locate(root_),
+                  host::StoreDriver{[this](const auto&, const auto&) {
+                                      return connect_to_shared(world_.shared, &world_.turns, fate_);
+                                    },
+                                    [](const auto& environment) { return environment; }, false});
+  }
+
+  void attempt(const std::string& kind, const std::function<void()>& action) {
+    CrashPlan::Kind* plan =
+        !kind.empty() && random_() % 3 == 0 ? &world_.plan.kinds[kind] : nullptr;
+    const std::uint64_t moment = plan != nullptr ? plan->next_moment : 0;
+    if (plan != nullptr) fate_.moments_until_crash = moment;
+    done_ = false;
+    try {
+      action();
+    } catch (const Error& error) {
+      // Another host may hold the lock, have removed the name, or have taken it first. And a crash
+      // in evict() leaves a cache too small for a full pull.
+      const bool fair =
+          error.code() == ErrorCode::busy || error.code() == ErrorCode::exists ||
+          (error.code() == ErrorCode::unsupported && kind == "pull") ||
+          (error.code() == ErrorCode::not_found && (kind == "pull" || kind == "remove"));
+      if (!fate_.crashed && !fair) world_.report.violations.push_back(kind + ": " + error.what());
+      if (!fate_.crashed) ++world_.report.counts[kind + " refused"];
+    }
+    if (plan != nullptr && fate_.crashed) {
+      ++plan->crashes;
+      plan->next_moment = moment + 1;
+    } else if (plan != nullptr && done_) {
+      ++plan->rounds;
+      plan->next_moment = 0;
+    }
+    fate_.moments_until_crash.reset();
+    if (fate_.crashed) restart();
+    check_promises(kind);
+  }
+
+  void check_promises(const std::string& after) try {
+    if (after != "read" && after != "sweep") world_.check_refs();
+    auto transaction = host_->catalog.begin();
+    for (const auto& layer : transaction.lazy_layers()) {
+      world_.check_stack("a lazy layer", transaction.stored_stack(layer.stored), nullptr);
+    }
+  } catch (const Error& error) {
+    world_.report.violations.push_back(fmt::format("after {}: {}", after, error.what()));
+  }
+
+  std::vector<catalog::SnapshotName> names() { return host_->catalog.begin().snapshot_names(); }
+
+  std::optional<catalog::SnapshotName> any_name() {
+    const auto all = names();
+    return all.empty() ? std::nullopt : std::optional{all[random_() % all.size()]};
+  }
+
+  std::optional<std::string> any_remote_name() {
+    const auto refs = store::list_refs(world_.link);
+    return refs.empty() ? std::nullopt : std::optional{refs[random_() % refs.size()].name};
+  }
+
+  void take_snapshot() {
+    const auto all = names();
+    std::optional<catalog::Snapshot> parent;
+    // Mostly on the newest, so that stacks grow deep enough to be shortened.
+    if (!all.empty() && random_() % 12 != 0)
+      parent = host_->catalog.begin().snapshot(all.back().snapshot);
+    Contents contents = parent ? world_.truth_of(parent->size_bytes) : Contents{};
+
+    host::LayerFiles::NewLayer files{host_->layers};
+    const auto layer = host_->layers.load_open(files.id());
+    block::Stack stack =
+        host::open_stack(*host_, parent ? std::optional{parent->id} : std::nullopt);
+    stack.open = {layer};
+    block::BlockingDisk disk{block::start_of(kDiskBlocks), stack};
+    std::uint64_t number = 1 + random_() % kPatterns;
+    for (std::uint64_t count = 1 + random_() % 40, at = random_(); count > 0; --count, ++at) {
+      contents[at % kDiskBlocks] = random_() % 10 == 0 ? 0 : ++number;
+      const std::string bytes = pattern(contents[at % kDiskBlocks]);
+      disk.write(block::start_of(at % kDiskBlocks), std::as_bytes(std::span{bytes}));
+    }
+    check(layer->seal(), "cannot seal");
+
+    auto transaction = host_->catalog.begin();
+    const auto frozen = host_->layers.describe(files.id());
+    const std::uint64_t size = world_.size_for_new(contents);
+    const auto snapshot =
+        transaction.add_snapshot(parent ? std::optional{parent->id} : std::nullopt, size, frozen);
+    transaction.put_name(
+        {random_() % 5 == 0 ? "latest" : fmt::format("s{}", world_.truths.size()), snapshot.id});
+    if (frozen) files.keep();
+    transaction.commit();
+  }
+
+  void publish() {
+    const auto all = names();
+    if (all.empty()) return;
+    const auto name = random_() % 4 != 0 ? all.back() : *any_name();
+    catalog::Parcel parcel{
+        .name = name.name, .snapshot = name.snapshot, .replace = random_() % 2 == 0};
+    auto transaction = host_->catalog.begin();
+    parcel.id = transaction.put_parcel(parcel);
+    transaction.commit();
+    const std::uint64_t sent_before = host_->remote->state()->traffic.sent_bytes;
+    host::publish(*host_, parcel, kNoProgress);
+    done_ = host_->remote->state()->traffic.sent_bytes - sent_before > 4000;
+    ++world_.report.counts["published"];
+  }
+
+  void pull() {
+    const auto name = any_remote_name();
+    if (!name) return;
+    done_ = host::pull(*host_, *name, {.full = random_() % 4 == 0, .replace = true}, kNoProgress)
+                .changed;
+    ++world_.report.counts["pulled"];
+  }
+
+  void remove_remote() {
+    const auto name = any_remote_name();
+    if (name) host::remove_remote(*host_, {*name});
+    done_ = name.has_value();
+  }
+
+  void remove_local(std::size_t most_left) {
+    for (auto all = names(); all.size() > most_left; all = names()) {
+      auto transaction = host_->catalog.begin();
+      transaction.remove_name(all[random_() % std::max<std::size_t>(all.size() - 1, 1)].name);
+      transaction.commit();
+    }
+  }
+
+  void evict() {
+    host_->remote->set({"shared", {}, 0});
+    const std::size_t before = host_->catalog.begin().lazy_layers().size();
+    host::trim_cache(*host_, kNoProgress);
+    const std::size_t turned = host_->catalog.begin().lazy_layers().size() - before;
+    world_.report.counts["evicted layers"] += turned;
+    done_ = turned > 0;
+    host_->remote->set({"shared", {}, kRoomyCache});
+  }
+
+  void sweep() {
+    world_.report.counts["merged layers"] +=
+        host::collect_host(*host_, false, kNoProgress).removed_layers;
+    host_->remote->state()->pins.write(host_->remote->access().link);
+    done_ = true;
+  }
+
+  void read() {
+    const std::uint64_t before = host_->remote->state()->traffic.received_bytes;
+    if (const auto name = any_name()) read_whole(*name);
+    done_ = host_->remote->state()->traffic.received_bytes > before;
+    world_.report.counts["lazy reads"] += done_ ? 1 : 0;
+  }
+
+  void read_whole(const catalog::SnapshotName& name) {
+    const auto disk = host::open_snapshot(*host_, name.snapshot);
+    std::string bytes(block::start_of(kDiskBlocks), '\0');
+    disk->read(0, std::as_writable_bytes(std::span{bytes}));
+    if (bytes != bytes_of(world_.truth_of(disk->size())))
+      world_.report.violations.push_back(name.name + " reads wrongly on a host");
+  }
+
+  World& world_;
+  os::Path root_;
+  std::mt19937_64 random_;
+  Fate fate_;
+  std::optional<host::Host> host_;
+  // The operation went through all its steps, and did not return early with nothing to do.
+  bool done_ = false;
+};
+
+}  // namespace
+
+FleetReport run_fleet(std::uint64_t seed, int steps, Sabotage sabotage, CrashPlan& plan) {
+  spdlog::set_level(spdlog::level::off);
+  // In memory where there is that, since thousands of syncs would prove nothing here.
+  const os::TemporaryDirectory directory{
+      ::access("/dev/shm", W_OK) == 0 ? "/dev/shm" : std::filesystem::temp_directory_path()};
+  World world{.shared = {.sabotage = sabotage}, .turns = Turns{seed}, .plan = plan};
+  std::list<Member> members;
+  std::vector<std::function<void()>> lives;
+  for (std::size_t i = 0; i < kHosts; ++i) {
+    Member& member =
+        members.emplace_back(world, directory.path() / std::to_string(i), seed * kHosts + i);
+    lives.emplace_back([&member, steps] { member.live(steps); });
+  }
+  world.turns.run(lives);
+  if (!world.report.violations.empty()) return world.report;
+
+  // First with every name gone from the store, which leaves the lazy layers to their pins.
+  for (const auto& found : store::list_refs(world.link))
+    world.link.remove(store::ref_key(found.name));
+  for (Member& member : members) member.settle(&Member::collect);
+  for (Member& member : members) member.settle(&Member::read_all);
+
+  // The last host dies as it is, and the others clear up.
+  const std::string dead = members.back().name();
+  members.pop_back();
+  members.front().settle([&](Member& member) { member.forget(dead); });
+  for (Member& member : members) member.settle(&Member::leave);
+  for (Member& member : members) member.settle(&Member::collect);
+  for (const auto& [key, entry] : world.shared.objects) {
+    if (store::Unit::of(key)) world.report.violations.push_back(key + " was never collected");
+  }
+  return world.report;
+}
+
+}  // namespace lamella::test

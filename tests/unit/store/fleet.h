@@ -1,0 +1,33 @@
+// Three real hosts, with catalogs, layers and block tables, on one simulated store.
+#pragma once
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "unit/store/shared_store.h"
+
+namespace lamella::test {
+
+// Where in each kind of operation the next crash falls. It moves on by one moment each time, and
+// starts over once an operation outlives it, so every call of every kind gets its crashes.
+struct CrashPlan {
+  struct Kind {
+    std::uint64_t next_moment = 0;
+    std::uint64_t crashes = 0;
+    std::uint64_t rounds = 0;
+  };
+
+  std::map<std::string, Kind> kinds;
+};
+
+struct FleetReport {
+  std::vector<std::string> violations;
+  // How often each noteworthy thing happened.
+  std::map<std::string, std::uint64_t> counts;
+};
+
+// Each host does that many random operations. Then all is removed and collected.
+FleetReport run_fleet(std::uint64_t seed, int steps, Sabotage sabotage, CrashPlan& plan);
+
+}  // namespace lamella::test

@@ -1,0 +1,61 @@
+#include "unit/store/fleet.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <iostream>
+
+namespace lamella::test {
+namespace {
+
+constexpr int kSteps = 60;
+
+std::uint64_t fleet_setting(const char* name, std::uint64_t usual) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoull(text) : usual;
+}
+
+TEST(Fleet, LosesNoBlockAndCollectsAllGarbage) {
+  const std::uint64_t first = fleet_setting("LAMELLA_SEED", 1);
+  CrashPlan plan;
+  std::map<std::string, std::uint64_t> counts;
+  const auto has_crashed_everywhere = [&] {
+    return std::ranges::all_of(std::array{"publish", "pull", "remove", "collect", "evict", "read"},
+                               [&](const char* kind) { return plan.kinds[kind].rounds > 0; });
+  };
+  for (std::uint64_t runs = 0;
+       runs < fleet_setting("LAMELLA_SEEDS", 12) || !has_crashed_everywhere(); ++runs) {
+    ASSERT_LT(runs, fleet_setting("LAMELLA_SEEDS", 0) + 200) << "some operation never got through";
+    const FleetReport report = run_fleet(first + runs, kSteps, Sabotage::none, plan);
+    ASSERT_EQ(report.violations, std::vector<std::string>{}) << "LAMELLA_SEED=" << first + runs;
+    for (const auto& [what, count] : report.counts) counts[what] += count;
+  }
+  for (const char* what : {"published", "pulled", "deleted objects", "repacked packs",
+                           "evicted layers", "lazy reads", "merged layers"}) {
+    EXPECT_GT(counts[what], 0U) << what;
+  }
+  for (const auto& [what, count] : counts) std::cout << what << ": " << count << '\n';
+  for (const auto& [kind, one] : plan.kinds)
+    std::cout << "crashes in " << kind << ": " << one.crashes << '\n';
+}
+
+class Sabotaged : public testing::TestWithParam<Sabotage> {};
+
+TEST_P(Sabotaged, FleetNotices) {
+  CrashPlan plan;
+  for (std::uint64_t seed = 1; seed <= 200; ++seed) {
+    const auto violations = run_fleet(seed, kSteps, GetParam(), plan).violations;
+    if (violations.empty()) continue;
+    EXPECT_NE(violations[0].find("is missing"), std::string::npos) << violations[0];
+    return;
+  }
+  FAIL() << "no block was ever lost";
+}
+
+INSTANTIATE_TEST_SUITE_P(Protocol, Sabotaged,
+                         testing::Values(Sabotage::hide_pins, Sabotage::hide_condemned));
+
+}  // namespace
+}  // namespace lamella::test
