@@ -17,6 +17,7 @@ class Settings:
     disk: int = 100 * GIB
     span: int = 512 * MIB
     snapshots: int = 100
+    history: int = 10_000
     tree_files: int = 100_000
     # Unflushed when a stall row takes its snapshot; also the size of the one-byte row's file.
     backlog: int = GIB
@@ -34,6 +35,7 @@ QUICK = Settings(
     warm_up=0.05,
     span=32 * MIB,
     snapshots=10,
+    history=100,
     tree_files=2000,
     backlog=64 * MIB,
     change=16 * MIB,

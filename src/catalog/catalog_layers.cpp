@@ -45,9 +45,10 @@ std::vector<FrozenLayer> Transaction::stack_between(std::optional<LayerId> top,
     for (const LayerId id : originals_between(top, floor)) landings.insert(id);
   }
   std::vector<FrozenLayer> stack;
-  for (auto id = top; id && id != floor; id = stack.back().below) {
-    auto layer = database_.query(kShortcut, *id).first(read_layer);
-    if (!layer || (floor && !landings.contains(layer->below))) layer = find_layer(*id);
+  for (auto id = top; id != floor; id = stack.back().below) {
+    // Passing the bottom means that the floor has gone.
+    auto layer = database_.query(kShortcut, id).first(read_layer);
+    if (id && (!layer || (floor && !landings.contains(layer->below)))) layer = find_layer(*id);
     if (!layer) fail(ErrorCode::not_found, "a layer has just been removed or merged; try again");
     stack.push_back(std::move(*layer));
   }

@@ -8,7 +8,6 @@
 #include "host/boots.h"
 #include "host/file_mount.h"
 #include "host/guest_files.h"
-#include "host/merging.h"
 #include "host/mounts.h"
 #include "host/naming.h"
 #include "os/on_exit.h"
@@ -112,7 +111,6 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
     require_free(transaction, attachment, disk.has_value());
   }
   const auto beneath = disk ? disk->parent : attachment.snapshot;
-  make_shallow(host, beneath);
 
   // A file is made and mounted only once it is recorded, so that no crash can leave it behind.
   if (is_file(attachment)) attachment.made_path = check_file_path(host.root, request.socket);

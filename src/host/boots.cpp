@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "host/fetcher.h"
+#include "host/merging.h"
 #include "host/supply_server.h"
 #include "host/upkeep.h"
 #include "store/boot_pack.h"
@@ -115,6 +116,7 @@ void Boots::finish_due() {
 void Boots::prefetch(std::optional<catalog::SnapshotId> snapshot) {
   auto stack = host_.catalog.begin().stack_of(snapshot);
   while (!stack.empty() && !stack.back().lazy) stack.pop_back();
+  if (stack.size() > kMostOpenLayers) stack.erase(stack.begin(), stack.end() - kMostOpenLayers);
   const std::scoped_lock lock{mutex_};
   if (stack.empty() || !host_.supply || !prefetched_.insert(stack.back().id).second) return;
   host_.supply->run_later([this, stack, expected = host_.fetcher->expect(stack)]() mutable {
@@ -171,7 +173,11 @@ void publish_boots(Host& host, const StoreAccess& store, const catalog::StoredSt
     store::Hold hold{store.state->pins, store.link};
     // If the layer has gone from the store, the boot goes with it when it is published again.
     if (hold.rely_on(store::units_of(stack), store::Hold::Purpose::building).empty()) {
-      store::write_boot_pack(store.link, store.state->indexes, stack, boot.extents);
+      try {
+        store::write_boot_pack(store.link, store.state->indexes, stack, boot.extents);
+      } catch (const store::Damaged& damaged) {
+        spdlog::warn("did not publish a boot pack: {}", damaged.what());
+      }
     }
     boot.published_with = stack.back().id;
     auto transaction = host.catalog.begin();

@@ -4,6 +4,7 @@
 
 #include "host/checksums.h"
 #include "host/fetcher.h"
+#include "store/refs.h"
 
 namespace lamella::host {
 namespace {
@@ -52,6 +53,22 @@ std::optional<std::uint64_t> evict(Host& host, LayerId id, std::uint64_t wanted,
   return freed;
 }
 
+// Has the store keep what a whole layer reads as, and records the layer as lazy. False if the store
+// has lost it.
+bool turn_lazy(Host& host, const StoreAccess& store, const catalog::FrozenLayer& layer) {
+  const auto stack = host.catalog.begin().stored_stack(layer.stored);
+  store::Hold hold{store.state->pins, store.link};
+  const bool sound = !stack.empty() &&
+                     hold.rely_on(store::units_of(stack), store::Hold::Purpose::building).empty();
+  auto transaction = host.catalog.begin();
+  host.remote->require_current(store);
+  const auto record = transaction.find_layer(layer.id);
+  if (!record || record->stored != layer.stored) return false;
+  sound ? transaction.set_lazy(layer.id, true) : transaction.forget_stored(layer.stored);
+  transaction.commit();
+  return sound;
+}
+
 }  // namespace
 
 std::uint64_t cached_bytes(Host& host) {
@@ -62,20 +79,6 @@ std::uint64_t cached_bytes(Host& host) {
   return bytes;
 }
 
-bool turn_lazy(Host& host, const StoreAccess& store, const catalog::FrozenLayer& layer) {
-  const auto stack = host.catalog.begin().stored_stack(layer.stored);
-  store::Hold hold{store.state->pins, store.link};
-  const bool sound = !stack.empty() &&
-                     hold.rely_on(store::units_of(stack), store::Hold::Purpose::evicting).empty();
-  auto transaction = host.catalog.begin();
-  host.remote->require_current(store);
-  const auto record = transaction.find_layer(layer.id);
-  if (!record || record->stored != layer.stored) return false;
-  sound ? transaction.set_lazy(layer.id, true) : transaction.forget_stored(layer.stored);
-  transaction.commit();
-  return sound;
-}
-
 bool trim_cache(Host& host, const Progress& progress) {
   const auto guard = host.locks.lock({kEvictionLock});
   const auto settings = host.remote->settings();
@@ -83,14 +86,22 @@ bool trim_cache(Host& host, const Progress& progress) {
   if (!settings || cached <= settings->cache_bytes) return true;
   // Somewhat more, so that not every fetch brings an eviction.
   std::uint64_t excess = cached - settings->cache_bytes + settings->cache_bytes / 8;
+  // This also keeps every block here while the store is down.
+  const StoreAccess store = host.remote->access();
+  const auto damaged = store::read_collection(store.link).damaged;
+  const auto may_be_last_copy = [&](const catalog::FrozenLayer& layer) {
+    return !damaged.empty() &&
+           std::ranges::any_of(store::units_of(host.catalog.begin().stored_stack(layer.stored)),
+                               [&](const auto& unit) { return damaged.contains(unit); });
+  };
   bool settled = true;
   for (const catalog::FrozenLayer& layer : eviction_order(host)) {
     const std::uint64_t here = host.layers.allocated_bytes(layer.id);
     if (excess == 0) break;
-    if (here == 0 || host.fetcher->is_completing(layer.id)) continue;
+    if (here == 0 || host.fetcher->is_completing(layer.id) || may_be_last_copy(layer)) continue;
     if (!layer.lazy) {
       hash_layer(host, layer.id, progress);
-      if (!turn_lazy(host, host.remote->access(), layer)) continue;
+      if (!turn_lazy(host, store, layer)) continue;
     }
     const auto freed = evict(host, layer.id, excess, progress);
     settled = settled && freed.has_value();

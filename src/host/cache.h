@@ -1,7 +1,7 @@
 // The local copies of what is in the store are a cache. Calls throw Error.
 #pragma once
 #include "host/host.h"
-#include "host/remote.h"
+#include "os/progress.h"
 
 namespace lamella::host {
 
@@ -13,9 +13,5 @@ std::uint64_t cached_bytes(Host& host);
 // Evicts until the cache is within its limit: first what no disk reads through, and the longest
 // unused first. False if a reader has yet to let go of something, so that it needs another call.
 bool trim_cache(Host& host, const Progress& progress);
-
-// Has the store keep what a whole layer reads as, and records the layer as lazy. False if the store
-// has lost it.
-bool turn_lazy(Host& host, const StoreAccess& store, const catalog::FrozenLayer& layer);
 
 }  // namespace lamella::host

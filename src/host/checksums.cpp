@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <map>
 
 #include "os/posix_storage.h"
 
@@ -50,6 +51,41 @@ void hash_layer(Host& host, LayerId id, const Progress& progress) {
       });
   pending.commit();
   if (!host.catalog.begin().find_layer(id)) host.layers.remove({id});
+}
+
+void inherit_sums(const Host& host, const block::FrozenLayers& sources, LayerId merged) {
+  std::map<const block::Layer*, std::pair<block::DataBlocks, std::unique_ptr<block::SumsFile>>>
+      known;
+  for (const auto& source : sources)
+    known.try_emplace(source.get(), source, open_sums(host, LayerId{source->id}));
+  const auto copy = host.layers.load_bare(merged);
+  os::PendingFile pending{host.layers.sums_path(merged), 0600};
+  block::SumsFile file{os::make_posix_file(os::duplicate(pending.fd())), copy->id};
+
+  const block::Stack stack{std::make_shared<const block::FrozenLayers>(sources)};
+  block::StackWalker walker{stack};
+  std::vector<std::byte> buffer;
+  std::uint64_t written = 0;
+  for (block::OwnedRun run; run.extent.end < block::kMostBlocks;) {
+    check(walker.run_at(run.extent.end, block::kMostBlocks, run), "cannot read a layer's map");
+    if (run.owner == nullptr) continue;
+    const auto& source = known.at(run.owner);
+    source.first.for_each(
+        run.extent.first, run.extent.end, [&](const Extent& extent, std::uint64_t ordinal) {
+          auto sums = source.second ? source.second->read(ordinal, extent.count())
+                                    : std::vector<block::Sum>(extent.count());
+          // Too young to have any, or fetched only for this merge.
+          if (std::ranges::count(sums, 0) > 0) {
+            int cause = 0;
+            const auto fresh = sums_of(*copy, extent, buffer, cause);
+            check(cause, "cannot read a merged layer");
+            std::ranges::transform(sums, fresh, sums.begin(),
+                                   [](auto old, auto now) { return old != 0 ? old : now; });
+          }
+          file.write(std::exchange(written, written + sums.size()), sums);
+        });
+  }
+  pending.commit();
 }
 
 std::unique_ptr<block::SumsFile> open_sums(const Host& host, LayerId id) {

@@ -7,6 +7,7 @@
 
 #include "host/merging.h"
 #include "host/naming.h"
+#include "host/snapshots.h"
 
 namespace lamella::host {
 namespace {
@@ -46,21 +47,54 @@ void Flattener::consider(const std::string& name) {
   chore.wake();
 }
 
-void Flattener::consider_all() {
+void Flattener::consider_all(bool stuck) {
   const auto states = host_.workers.states();
   const std::scoped_lock lock{mutex_};
   for (const auto& state : states) {
     names_.insert(state.attachment.name);
     to_restack_.insert(state.attachment.name);
   }
+  stuck_ = stuck_ || stuck;
   chore.wake();
+  restacker.wake();
+}
+
+void Flattener::want_restack(const std::string& name, std::chrono::milliseconds within) {
+  const std::scoped_lock lock{mutex_};
+  to_restack_.insert(name);
+  restacker.wake(within);
+}
+
+void Flattener::restack_all() {
+  constexpr std::chrono::milliseconds kRestForName{20};
+  std::unique_lock lock{mutex_};
+  const auto names = std::exchange(to_restack_, {});
+  const bool stuck = std::exchange(stuck_, false);
+  lock.unlock();
+  for (const std::string& name : names) {
+    const auto guard = host_.locks.try_lock(name);
+    try {
+      if (!guard) {
+        want_restack(name, kRestForName);
+        continue;
+      }
+      // An interrupted snapshot stands in the way of a restack, and the next one finishes it.
+      if (const auto disk = host_.catalog.begin().find_disk(name);
+          stuck && disk && disk->next_layer) {
+        still_picture(host_, name);
+      }
+      const auto attachments = host_.catalog.begin().attachments_of(name);
+      for (const Attachment& attachment : attachments) restack(host_, attachment);
+    } catch (const std::exception& error) {
+      spdlog::warn("'{}' reads through its old layers: {}", name, error.what());
+    }
+  }
 }
 
 // One merge for each in turn, so that a disk that is snapshotted all the time starves no other.
 void Flattener::run(const std::stop_token& stop) {
   std::unique_lock lock{mutex_};
   const auto names = std::exchange(names_, {});
-  const auto to_restack = std::exchange(to_restack_, {});
   lock.unlock();
   for (const std::string& name : names) {
     if (stop.stop_requested()) return;
@@ -76,11 +110,7 @@ void Flattener::run(const std::stop_token& stop) {
                             add_shortcut(host_, due, 0, until_stopped(stop));
         if (merged) consider(name);
         // A merge that was made for another disk may serve this one too.
-        if (merged || to_restack.contains(name) ||
-            std::ranges::any_of(stack, &catalog::FrozenLayer::merged)) {
-          const auto guard = host_.locks.lock({name});
-          restack(host_, attachment);
-        }
+        if (merged || std::ranges::any_of(stack, &catalog::FrozenLayer::merged)) want_restack(name);
       }
     } catch (const std::exception& error) {
       spdlog::warn("did not flatten '{}': {}", name, error.what());

@@ -18,18 +18,23 @@ class Flattener {
 
   // The stack beneath this name may have grown.
   void consider(const std::string& name);
-  // Any worker's layers may have been replaced.
-  void consider_all();
+  // Any worker's layers may have been replaced. `stuck` says that some guest waits for that.
+  void consider_all(bool stuck = false);
 
   Chore chore{"flatten", [this](const std::stop_token& stop) { run(stop); }};
+  // Apart from the merging, and never waiting for a name, since a guest may be waiting for it.
+  Chore restacker{"restack", [this](const std::stop_token&) { restack_all(); }};
 
  private:
   void run(const std::stop_token& stop);
+  void want_restack(const std::string& name, std::chrono::milliseconds within = {});
+  void restack_all();
 
   Host& host_;
   std::mutex mutex_;
   std::set<std::string> names_;
   std::set<std::string> to_restack_;
+  bool stuck_ = false;
 };
 
 // Has the worker read through the layers that the catalog gives it now. Needs the name's lock.

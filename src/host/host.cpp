@@ -8,6 +8,7 @@
 #include "host/attachments.h"
 #include "host/boots.h"
 #include "host/fetcher.h"
+#include "host/merging.h"
 #include "host/publisher.h"
 #include "host/remote.h"
 #include "host/supply_server.h"
@@ -62,10 +63,12 @@ Host::Host(Root where, const StoreDriver& driver)
 
 void Host::start() {
   supply = std::make_unique<SupplyServer>(*this);
+  workers.before_opening = [this](auto snapshot) { make_shallow(*this, snapshot); };
   workers.on_serving = [this](worker::Client& client) { supply->connect(client); };
   resume_attachments(*this);
   flattener.consider_all();
   flattener.chore.start();
+  flattener.restacker.start();
   upkeep->start();
   publisher->wake();
   for (Chore& lane : publisher->lanes) lane.start();
@@ -77,6 +80,7 @@ Host::~Host() {
   for (Chore& lane : publisher->lanes) lane.stop();
   upkeep->stop();
   flattener.chore.stop();
+  flattener.restacker.stop();
   supply.reset();
   try {
     for (const auto& layer : layers.open_lazy_layers()) layer->sync();

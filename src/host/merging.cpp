@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "block/flatten.h"
+#include "host/checksums.h"
 
 namespace lamella::host {
 namespace {
@@ -45,6 +46,7 @@ MergedLayer merge_run(Host& host, Run run, const Progress& progress) {
     MergedLayer result{std::make_unique<LayerFiles::NewLayer>(host.layers)};
     const block::Layer target = host.layers.load_new(*result.files);
     lazy ? block::merge_maps(layers, target) : block::merge_layers(layers, target, progress);
+    if (!lazy) inherit_sums(host, layers, result.files->id());
     result.record = host.layers.describe(result.files->id()).value();
     result.record.lazy = lazy;
     return result;

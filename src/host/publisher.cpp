@@ -84,7 +84,7 @@ void Publisher::deliver(const catalog::Parcel& parcel, const std::stop_token& st
   lock.unlock();
   const OnExit report{[&] {
     host_.upkeep->courier.wake();
-    host_.upkeep->evictor.wake();
+    host_.upkeep->evictor.wake(200ms);
     lock.lock();
     deliveries_.erase(parcel.name);
     outcome.number = outcomes_.empty() ? 1 : outcomes_.back().number + 1;

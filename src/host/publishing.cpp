@@ -57,10 +57,20 @@ class Publication {
       }
       if (!can_build_on(stack, floor)) continue;
       if (floor == snapshot.top_layer) return {snapshot.size_bytes, stack};
-      make_shallow(host_, snapshot.top_layer, floor);
-      const auto next = host_.catalog.begin().stack_between(snapshot.top_layer, floor).front();
-      store_layer(next, std::move(stack));
+      if (const auto next = layer_above(floor, snapshot.top_layer))
+        store_layer(*next, std::move(stack));
     }
+  }
+
+  // None if a sweep has replaced one of them meanwhile.
+  std::optional<catalog::FrozenLayer> layer_above(std::optional<LayerId> floor,
+                                                  std::optional<LayerId> top) try {
+    make_shallow(host_, top, floor);
+    return host_.catalog.begin().stack_between(top, floor).front();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_found || error.system_error() != 0) throw;
+    progress_(0, 1);
+    return std::nullopt;
   }
 
   bool can_build_on(const StoredStack& stack, std::optional<LayerId> local) {

@@ -110,9 +110,11 @@ std::optional<catalog::Snapshot> already_here(catalog::Transaction& transaction,
 }
 
 // Also points our layers at the store's present copies, which may be repairs of the ones they knew.
-void adopt_stored_layers(catalog::Transaction& transaction, const store::Picture& picture) {
+void adopt_stored_layers(catalog::Transaction& transaction, const store::Picture& picture,
+                         const store::Hold& hold) {
   const std::span layers{picture.layers};
-  for (std::size_t i = 0; i < layers.size(); ++i) {
+  for (std::size_t i = 0;
+       i < layers.size() && !hold.damaged().contains(store::layer_unit(layers[i])); ++i) {
     const auto local = transaction.find_layer_like(layers[i]);
     if (local && local->stored != layers[i].id)
       transaction.put_stored(local->id, layers.first(i + 1));
@@ -155,15 +157,15 @@ catalog::Snapshot record_arrival(catalog::Transaction& transaction, Arrival& arr
 }
 
 std::pair<catalog::SnapshotId, bool> record_pull(Host& host, const StoreAccess& store,
-                                                 const store::Ref& ref,
+                                                 const store::Hold& hold, const store::Ref& ref,
                                                  const store::Manifest& manifest, bool replace,
                                                  const Progress& progress) {
   {
     auto transaction = host.catalog.begin();
     host.remote->require_current(store);
     const auto here = already_here(transaction, ref, manifest, replace);
-    adopt_stored_layers(transaction, manifest.disk);
-    if (manifest.memory) adopt_stored_layers(transaction, *manifest.memory);
+    adopt_stored_layers(transaction, manifest.disk, hold);
+    if (manifest.memory) adopt_stored_layers(transaction, *manifest.memory, hold);
     if (here) transaction.set_published({ref.name, here->id, true});
     transaction.commit();
     if (here) return {here->id, false};
@@ -189,13 +191,10 @@ std::pair<catalog::SnapshotId, bool> record_pull(Host& host, const StoreAccess& 
   return {snapshot.id, true};
 }
 
-// Of the disk and of any memory, which from now on count as just used.
+// They count as just used from now on.
 std::vector<catalog::FrozenLayer> use_layers_of(Host& host, catalog::SnapshotId id) {
   auto transaction = host.catalog.begin();
-  auto layers = transaction.stack_of(id);
-  if (const auto checkpoint = transaction.checkpoint_of(id)) {
-    std::ranges::move(transaction.stack_of(checkpoint->memory), std::back_inserter(layers));
-  }
+  auto layers = layers_of(transaction, id);
   transaction.note_use(layers);
   transaction.commit();
   return layers;
@@ -233,6 +232,15 @@ MergedLayer make_lazy_layer(Host& host, const StoreAccess& store,
   return layer;
 }
 
+std::vector<catalog::FrozenLayer> layers_of(catalog::Transaction& transaction,
+                                            catalog::SnapshotId id) {
+  auto layers = transaction.stack_of(id);
+  if (const auto checkpoint = transaction.checkpoint_of(id)) {
+    std::ranges::move(transaction.stack_of(checkpoint->memory), std::back_inserter(layers));
+  }
+  return layers;
+}
+
 void complete_layers(Host& host, std::span<const catalog::FrozenLayer> layers,
                      const Progress& progress) {
   const std::uint64_t total = absent_bytes_of(host, layers) + 1;
@@ -256,10 +264,10 @@ Pulled pull(Host& host, const std::string& name, const PullOptions& options,
     store::Hold hold{store.state->pins, store.link};
     const auto [ref, manifest] = find_and_hold(store, hold, name, progress);
     // One at a time, so that two pulls of related names share their base.
-    const auto guard = host.locks.lock({"pulling"});
+    const auto guard = host.locks.lock({"pulling any name"});
     pulled.ref = ref;
     std::tie(snapshot, pulled.changed) =
-        record_pull(host, store, ref, manifest, options.replace, progress);
+        record_pull(host, store, hold, ref, manifest, options.replace, progress);
   }
   auto layers = use_layers_of(host, snapshot);
   if (options.full) {

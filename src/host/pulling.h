@@ -31,6 +31,10 @@ Pulled pull(Host& host, const std::string& name, const PullOptions& options,
 MergedLayer make_lazy_layer(Host& host, const StoreAccess& store,
                             std::span<const catalog::StoredLayer> run, const Progress& progress);
 
+// Those that a snapshot reads through, and those of any memory.
+std::vector<catalog::FrozenLayer> layers_of(catalog::Transaction& transaction,
+                                            catalog::SnapshotId id);
+
 // Makes these layers independent of the store. Throws Error.
 void complete_layers(Host& host, std::span<const catalog::FrozenLayer> layers,
                      const Progress& progress);

@@ -141,6 +141,10 @@ PurgedTenant purge(Host& host, const std::string& tenant, bool force, bool dry_r
   }
   if (!host.remote->state()) return purged;
   const StoreAccess store = host.remote->access();
+  // A repack would write the tenant's frames back.
+  const std::scoped_lock collecting{store.state->collecting};
+  std::optional<store::CollectorLock> lock;
+  if (!dry_run) lock.emplace(store.link, store.state->pins.host());
   purged.in_store = store::purge_tenant(store.link, tenant, dry_run);
   store.state->pins.write(store.link);
   return purged;

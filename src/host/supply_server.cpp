@@ -93,7 +93,7 @@ int SupplyServer::supply(const block::Need& need, std::chrono::steady_clock::tim
       if (code_of(error) == ErrorCode::cancelled) return ECANCELED;
       if (code_of(error) == ErrorCode::not_found &&
           !host_.catalog.begin().find_layer(LayerId{need.layer})) {
-        host_.flattener.consider_all();
+        host_.flattener.consider_all(true);
         return block::NeedMessage::kLayerIsGone;
       }
       host_.remote->note_trouble(error.what());

@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "block/flatten.h"
-#include "host/checksums.h"
 #include "os/size_text.h"
 
 namespace lamella::host {
@@ -27,15 +26,6 @@ std::uint64_t bytes_after_merging(Host& host, Run run) {
   return block::merged_data_bytes(maps) + data_bytes_in(run) - data_bytes_in(top);
 }
 
-// A merge gets checksums of its own, which must not bless what had gone bad before.
-void require_sound(Host& host, Run run, const Progress& progress) {
-  for (const auto& layer : run) {
-    if (run.back().lazy || damaged_blocks(host, layer.id, progress).empty()) continue;
-    fail(ErrorCode::damaged, "layer {} is damaged; run 'lamella verify'",
-         static_cast<std::uint64_t>(layer.id));
-  }
-}
-
 void carry_out(Host& host, const Squash& squash, Swept& swept, const Progress& progress) {
   const std::uint64_t before = data_bytes_in(squash.run);
   const std::uint64_t copied = squash.run.back().lazy ? 0 : before - squash.freed_bytes;
@@ -43,7 +33,6 @@ void carry_out(Host& host, const Squash& squash, Swept& swept, const Progress& p
     fail(ErrorCode::failed, "freeing {} needs a copy of {} first; free some space",
          format_size(squash.freed_bytes), format_size(copied));
   }
-  require_sound(host, squash.run, progress);
   const MergedLayer merged = merge_run(host, squash.run, progress);
   auto transaction = host.catalog.begin();
   if (!transaction.replace_run(squash.run, merged.record)) return;

@@ -88,6 +88,7 @@ void Upkeep::evict(const std::stop_token& stop) {
 void Upkeep::update_store() {
   if (!host_.remote->state()) return;
   const StoreAccess store = host_.remote->access();
+  store.state->pins.write(store.link);
   publish_boots(host_, store);
   store.state->pins.write(store.link);
 }

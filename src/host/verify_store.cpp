@@ -1,4 +1,6 @@
+#include "host/naming.h"
 #include "host/publisher.h"
+#include "host/pulling.h"
 #include "host/remote.h"
 #include "host/verification.h"
 #include "store/audit.h"
@@ -27,6 +29,12 @@ bool has_other_copy(Host& host, const store::FoundRef& found) {
 }
 
 bool republish(Host& host, const std::string& name, const Progress& progress) try {
+  // A lazy copy may have all the blocks that the store has lost.
+  const auto layers = [&] {
+    auto transaction = host.catalog.begin();
+    return layers_of(transaction, resolve(transaction, name).snapshot.value().id);
+  }();
+  complete_layers(host, layers, progress);
   host.publisher->push(name, true);
   host.publisher->await(name, std::nullopt, progress);
   return true;
@@ -59,7 +67,7 @@ Verified verify_store(Host& host, const std::optional<std::string>& name,
       result.republished.insert(found.name);
     if (auto now = store::find_ref(store.link, found.name)) after.push_back(std::move(*now));
   }
-  // A lazy copy has the same damage, so only another look tells what is mended.
+  // Another lazy layer may hold on to the damage, so only a second look tells what is mended.
   const store::Audit left =
       result.republished.empty() ? audit : store::audit(store.link, after, progress);
   result.harmed = left.harmed;

@@ -170,16 +170,18 @@ os::Process Workers::start(Entry& entry) {
   if (!entry.listener) listen(entry);
   if (!entry.state_file) entry.state_file = os::make_memory_file("lamella-transport", 0);
 
-  catalog::Disk disk;
-  std::vector<block::FrozenDescriptors> stack;
-  {
+  const catalog::Disk disk = [&] {
     auto transaction = catalog_.begin();
-    disk = attachment.snapshot
+    return attachment.snapshot
                ? catalog::Disk{.parent = attachment.snapshot,
                                .size_bytes = transaction.snapshot(*attachment.snapshot).size_bytes}
                : transaction.find_disk(attachment.name).value();
-    stack = layers_.frozen_descriptors(transaction.stack_of(disk.parent));
-  }
+  }();
+  if (before_opening) before_opening(disk.parent);
+  const auto stack = [&] {
+    auto transaction = catalog_.begin();
+    return layers_.frozen_descriptors(transaction.stack_of(disk.parent));
+  }();
 
   const os::Path control_path = root_.worker_socket(number_of(attachment));
   ::unlink(control_path.c_str());

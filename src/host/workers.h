@@ -42,6 +42,8 @@ class Workers {
 
   Workers(const Root& root, catalog::Catalog& catalog, LayerFiles& layers);
 
+  // Called with what a new worker is about to read through. Set it first.
+  std::function<void(std::optional<catalog::SnapshotId>)> before_opening;
   // Called with a connection to each worker that has been started or adopted. Set it first.
   std::function<void(worker::Client&)> on_serving;
 

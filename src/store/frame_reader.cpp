@@ -71,33 +71,48 @@ std::string blocks_in(std::string_view compressed, const WantedFrame& frame,
   return blocks;
 }
 
-// The pieces of data, in rising order. What is wanted and is not data goes into `failures`.
+// Adds the pieces of one extent, and leaves in it what it has not come to.
+void add_wanted(const Link& link, IndexReader& indexes, std::span<const StoredLayer> stack,
+                Extent& rest, std::vector<Piece>& pieces, std::vector<ReadFailure>& failures) {
+  const auto skip_to = [&](block::BlockIndex block) {
+    if (rest.first == block) return;
+    const Error lacking{ErrorCode::damaged,
+                        fmt::format("{} lacks block {}; run 'lamella verify'",
+                                    link.place_of(layer_unit(stack.back())), rest.first)};
+    failures.push_back({{rest.first, block}, std::make_exception_ptr(lacking)});
+  };
+  indexes.resolve(link, stack, rest.first, rest.end, [&](const Piece& piece) {
+    if (piece.extent.state != block::BlockState::data) return;
+    skip_to(piece.extent.first);
+    rest.first = pieces.emplace_back(piece).extent.end;
+  });
+  skip_to(rest.end);
+}
+
+// The pieces of data, in rising order. A damaged page fails what is wanted from there on.
 std::vector<Piece> pieces_for(const Link& link, IndexReader& indexes, const BlockRead& read,
                               std::vector<ReadFailure>& failures) {
   std::vector<Piece> pieces;
-  std::unordered_set<Hash, ByPrefix> frames;
-  for (const Extent& extent : read.wanted) {
-    block::BlockIndex next = extent.first;
-    const auto skip_to = [&](block::BlockIndex block) {
-      if (next == block) return;
-      const Error lacking{ErrorCode::damaged,
-                          fmt::format("{} lacks block {}; run 'lamella verify'",
-                                      link.place_of(layer_unit(read.stack.back())), next)};
-      failures.push_back({{next, block}, std::make_exception_ptr(lacking)});
-    };
-    indexes.resolve(link, read.stack, extent.first, extent.end, [&](const Piece& piece) {
-      if (piece.extent.state != block::BlockState::data) return;
-      skip_to(piece.extent.first);
-      next = piece.extent.end;
-      frames.insert(pieces.emplace_back(piece).frame_id());
-    });
-    skip_to(extent.end);
+  std::exception_ptr damage;
+  for (Extent rest : read.wanted) {
+    try {
+      if (!damage) add_wanted(link, indexes, read.stack, rest, pieces, failures);
+    } catch (const Damaged&) {
+      damage = std::current_exception();
+    }
+    if (damage) failures.push_back({rest, damage});
   }
-  for (const Extent& extent : read.welcome) {
-    indexes.resolve(link, read.stack, extent.first, extent.end, [&](const Piece& piece) {
-      if (piece.extent.state == block::BlockState::data && frames.contains(piece.frame_id()))
-        pieces.push_back(piece);
-    });
+
+  std::unordered_set<Hash, ByPrefix> frames;
+  for (const Piece& piece : pieces) frames.insert(piece.frame_id());
+  try {
+    for (const Extent& extent : read.welcome) {
+      indexes.resolve(link, read.stack, extent.first, extent.end, [&](const Piece& piece) {
+        if (piece.extent.state == block::BlockState::data && frames.contains(piece.frame_id()))
+          pieces.push_back(piece);
+      });
+    }
+  } catch (const Damaged&) {  // NOLINT(bugprone-empty-catch): nobody has asked for those blocks.
   }
   std::ranges::sort(pieces, {}, [](const Piece& piece) { return piece.extent.first; });
   return pieces;

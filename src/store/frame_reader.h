@@ -41,7 +41,7 @@ struct BlockRead {
 };
 
 // Hands over what can be had, and returns what cannot. Blocks that the stack has as zeros or not at
-// all are among the failures. Throws if an index cannot be read.
+// all are among the failures. Throws if the store cannot be reached.
 std::vector<ReadFailure> read_blocks(
     const Link& link, IndexReader& indexes, const BlockRead& read,
     const std::function<void(block::BlockIndex first, std::span<const std::byte>)>& deliver);

@@ -71,14 +71,13 @@ std::set<std::string> Hold::pin(const std::set<std::string>& units, Purpose purp
   const Collection collection = read_collection(link_);
   std::set<std::string> refused;
   for (const std::string& unit : units) {
-    const bool lasts = lasting.contains(unit);
-    const bool damage_matters =
-        purpose == Purpose::evicting || (purpose == Purpose::building && !lasts);
-    if ((!lasts && collection.condemned.contains(unit)) ||
-        (damage_matters && collection.damaged.contains(unit))) {
+    if (lasting.contains(unit)) continue;
+    if (collection.condemned.contains(unit) ||
+        (purpose == Purpose::building && collection.damaged.contains(unit))) {
       refused.insert(unit);
     }
   }
+  damaged_ = collection.damaged;
   return refused;
 }
 

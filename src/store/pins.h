@@ -55,12 +55,14 @@ class Hold {
   // For a new unit, which is pinned already.
   std::string fresh_id();
 
-  // Damage rules a unit out for building on it, and still more for dropping the local copy.
-  enum class Purpose : std::uint8_t { reading, building, evicting };
+  // Damage rules a unit out for building on it.
+  enum class Purpose : std::uint8_t { reading, building };
   // Returns those that cannot be relied on. The others stay for as long as this does.
   std::set<std::string> rely_on(const std::set<std::string>& units, Purpose purpose);
   // The same, but the caller confirms that they exist, by finding their ref unchanged.
   std::set<std::string> pin_for_reading(const std::set<std::string>& units);
+  // As the store listed them at the last pin.
+  const std::set<std::string>& damaged() const { return damaged_; }
 
  private:
   std::set<std::string> pin(const std::set<std::string>& units, Purpose purpose);
@@ -71,6 +73,7 @@ class Hold {
   std::string batch_;
   std::uint64_t ids_ = 0;
   std::set<std::string> confirmed_;
+  std::set<std::string> damaged_;
 };
 
 std::set<std::string> units_of(const StoredStack& layers);

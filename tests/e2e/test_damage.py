@@ -6,6 +6,7 @@ import nbd
 import pytest
 from driver import KIB, MIB, connected, wait_until
 from fleet import exported, flip, import_bytes, noise
+from store_reader import StoreReader
 
 DATA = noise(1, 2 * MIB)
 HARMS = {
@@ -121,4 +122,21 @@ def test_without_another_copy_verify_names_what_is_harmed_and_the_damage_goes_no
 
     lamella("store", "set", "store")
     assert "lamella verify" in lamella.refuses("push", "base")
+    # A merge must not pass for sound either.
+    lamella("rm", "base")
+    lamella("flatten", "keeps@s")
+    assert "lamella verify" in lamella.refuses("push", "keeps@s")
     assert lamella("ls", "--remote") == []
+    assert failed_verify(lamella)["harmed"] == ["keeps", "keeps@s"]
+
+
+def test_a_lazy_copy_that_has_the_lost_blocks_repairs_the_store(fleet):
+    one, two = fleet.host(), fleet.host()
+    import_bytes(one, "pulling", DATA)
+    one("push", "pulling")
+    two("pull", "pulling")
+    assert two.read("pulling", 256 * KIB) == DATA[: 256 * KIB]
+    (pack,) = fleet.objects("common/packs/*")
+    flip(pack, 1000)
+    assert two("verify", "--store")["republished"] == ["pulling"]
+    assert StoreReader(fleet.store).read("pulling") == DATA

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from ..load import fill
+from ..load import Load, fill
 from ..results import Bound, Series
-from ..settings import GIB, MIB, TIB
+from ..settings import BLOCK, GIB, MIB, TIB
 from ..subjects.file_systems import btrfs_subvolume, overlay_cost_of_one_byte, snapshot_subvolume
 from ..subjects.lamella import LamellaDisk, Root, lamella_disk, lamella_root
 from ..subjects.qemu import QCOW2, blank_qemu_disk
@@ -23,6 +23,8 @@ OVERLAY = "OverlayFS"
 CHANGED = "the change"
 SMALL = "1 GiB disk"
 HUGE = "8 TiB disk"
+FEW = "ten snapshots"
+MANY = "many snapshots"
 SIZES = {SMALL: GIB, HUGE: 8 * TIB}
 
 
@@ -89,6 +91,35 @@ def _create_and_attach(space: Workspace) -> Measured:
         return interleave(space, "ms", probes)
 
 
+def _history(space: Workspace) -> Measured:
+    span = space.settings.change
+
+    def change(disk: LamellaDisk, seed: int) -> None:
+        disk.run(Load("write", span=span, requests=4, seed=seed + 2))
+        disk.snapshot()
+
+    def visit(disk: LamellaDisk) -> None:
+        disk.start()
+        disk.run(Load("read", "shuffled", depth=64, span=span, requests=span // BLOCK))
+        change(disk, 0)
+        disk.stop()
+
+    probes: dict[str, Callable[[], float]] = {}
+    with ExitStack() as stack:
+        for name, count in {MANY: space.settings.history, FEW: 10}.items():
+            disk = stack.enter_context(lamella_disk(space))
+            disk.run(fill(span, flush=True))
+            for seed in range(count):
+                change(disk, seed)
+            disk.stop()
+            probes[name] = partial(milliseconds_of, partial(visit, disk))
+        for warm_up in probes.values():
+            warm_up()
+        measured = interleave(space, "ms", probes)
+    measured[MANY].note = f"{space.settings.history:,}"
+    return measured
+
+
 def _guest_cost_of_one_byte(root: Root) -> float:
     name = f"fork{time.monotonic_ns()}"
     root.do("create", name, "--from", "base")
@@ -153,6 +184,13 @@ ROWS = (
         "Create and attach",
         _create_and_attach,
         (Bound(SMALL, "under", 1, QEMU), Bound(HUGE, "within", 1.5, SMALL)),
+    ),
+    Row(
+        "history",
+        SNAPSHOTS,
+        "Attach, read, snapshot and detach after a long history",
+        _history,
+        (Bound(MANY, "at most", 1.5, FEW),),
     ),
     Row(
         "one-byte",

@@ -104,6 +104,31 @@ TEST_F(Lineage, AMergedLayerGoesWithWhatItStandsFor) {
   EXPECT_FALSE(catalog.begin().add_merged_layer({LayerId{35}}, LayerId{3}, LayerId{5}));
 }
 
+TEST_F(Lineage, AReplacedRunKeepsEveryStackAndIsNoFloorAnyMore) {
+  for (const char* name : {"s2", "s3"}) remove(name);
+  const IdSet gone = change([](Transaction& transaction) {
+    transaction.drop_nameless_ancestors();
+    const auto runs = transaction.unseen_runs();
+    ASSERT_EQ(runs.size(), 1U);
+    EXPECT_TRUE(transaction.replace_run(runs[0], {LayerId{24}}));
+  });
+  EXPECT_EQ(gone, (IdSet{2, 3, 4}));
+  EXPECT_EQ(stack_of("s5"), (Ids{1, 24, 5}));
+  EXPECT_EQ(stack_of("s4"), (Ids{1, 24}));
+  EXPECT_THROW(catalog.begin().stack_between(LayerId{5}, LayerId{4}), Error);
+}
+
+TEST_F(Lineage, AConfigOutlivesTheSnapshotThatBroughtIt) {
+  change([](Transaction& transaction) {
+    transaction.put_config(transaction.find_snapshot("s1").value().id, "{}");
+  });
+  remove("s1");
+  change([](Transaction& transaction) { transaction.drop_nameless_ancestors(); });
+  auto transaction = catalog.begin();
+  EXPECT_EQ(transaction.find_snapshot("s2").value().parent, std::nullopt);
+  EXPECT_EQ(transaction.config_of(transaction.find_snapshot("s5").value().id), "{}");
+}
+
 TEST_F(Lineage, RefusesANewerFormat) {
   Database{directory.path() / "catalog.db"}.run_script("PRAGMA user_version = 99");
   EXPECT_THROW((Catalog{directory.path() / "catalog.db", {}}), Error);

@@ -20,8 +20,6 @@ namespace {
 using block::kBlockBytes;
 
 constexpr std::size_t kDiskBlocks = 48;
-// So few that hosts keep writing each other's blocks, and those of removed snapshots.
-constexpr std::uint64_t kPatterns = 150;
 constexpr std::size_t kHosts = 3;
 constexpr std::size_t kMostNames = 5;
 
@@ -85,6 +83,8 @@ struct World {
   CrashPlan& plan;
   FleetReport report;
   std::vector<Contents> truths;
+  std::uint64_t patterns = 1;
+  std::uint64_t checked_at = 0;
   Fate immortal;
   std::unique_ptr<store::Backend> backend = connect_to_shared(shared, nullptr, immortal);
   store::Traffic traffic;
@@ -110,7 +110,9 @@ class Member {
       } else if (choice < 10) {
         attempt("pull", [&] { pull(); });
       } else if (choice < 13) {
-        attempt("collect", [&] { collect(); });
+        // Until it comes back to it, a crashed collector keeps the others from collecting.
+        while (attempt("collect", [&] { collect(); }) && random_() % 8 != 0) {
+        }
       } else if (choice < 16) {
         attempt("remove", [&] { remove_remote(); });
       } else if (choice < 17) {
@@ -159,9 +161,11 @@ class Member {
                                     [](const auto& environment) { return environment; }, false});
   }
 
-  void attempt(const std::string& kind, const std::function<void()>& action) {
-    CrashPlan::Kind* plan =
-        !kind.empty() && random_() % 3 == 0 ? &world_.plan.kinds[kind] : nullptr;
+  // Returns whether it crashed.
+  bool attempt(const std::string& kind, const std::function<void()>& action) {
+    CrashPlan::Kind* plan = !kind.empty() && random_() % (kind == "collect" ? 2 : 4) == 0
+                                ? &world_.plan.kinds[kind]
+                                : nullptr;
     const std::uint64_t moment = plan != nullptr ? plan->next_moment : 0;
     if (plan != nullptr) fate_.moments_until_crash = moment;
     done_ = false;
@@ -185,12 +189,20 @@ class Member {
       plan->next_moment = 0;
     }
     fate_.moments_until_crash.reset();
-    if (fate_.crashed) restart();
+    const bool crashed = fate_.crashed;
+    if (crashed) restart();
     check_promises(kind);
+    return crashed;
   }
 
   void check_promises(const std::string& after) try {
-    if (after != "read" && after != "sweep") world_.check_refs();
+    // Only these can break a promise.
+    const std::uint64_t events = world_.shared.deletions + world_.report.counts["published"];
+    if (std::exchange(world_.checked_at, events) != events || after == "publish")
+      world_.check_refs();
+    if (std::exchange(checked_at_, world_.shared.deletions) == world_.shared.deletions &&
+        after != "pull" && after != "evict")
+      return;
     auto transaction = host_->catalog.begin();
     for (const auto& layer : transaction.lazy_layers()) {
       world_.check_stack("a lazy layer", transaction.stored_stack(layer.stored), nullptr);
@@ -225,8 +237,14 @@ class Member {
         host::open_stack(*host_, parent ? std::optional{parent->id} : std::nullopt);
     stack.open = {layer};
     block::BlockingDisk disk{block::start_of(kDiskBlocks), stack};
-    std::uint64_t number = 1 + random_() % kPatterns;
-    for (std::uint64_t count = 1 + random_() % 40, at = random_(); count > 0; --count, ++at) {
+    // Many new blocks, or a few that some host has written lately. That keeps a little of a pack
+    // alive, or refers to one that is being collected.
+    const bool fresh = random_() % 3 == 0;
+    std::uint64_t count = fresh ? kDiskBlocks : 1 + random_() % 6;
+    std::uint64_t number =
+        fresh ? std::exchange(world_.patterns, world_.patterns + count)
+              : world_.patterns - random_() % std::min(world_.patterns, 6 * kDiskBlocks);
+    for (std::uint64_t at = random_(); count > 0; --count, ++at) {
       contents[at % kDiskBlocks] = random_() % 10 == 0 ? 0 : ++number;
       const std::string bytes = pattern(contents[at % kDiskBlocks]);
       disk.write(block::start_of(at % kDiskBlocks), std::as_bytes(std::span{bytes}));
@@ -320,6 +338,7 @@ class Member {
   std::optional<host::Host> host_;
   // The operation went through all its steps, and did not return early with nothing to do.
   bool done_ = false;
+  std::uint64_t checked_at_ = 0;
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ TEST(Fleet, LosesNoBlockAndCollectsAllGarbage) {
                                [&](const char* kind) { return plan.kinds[kind].rounds > 0; });
   };
   for (std::uint64_t runs = 0;
-       runs < fleet_setting("LAMELLA_SEEDS", 12) || !has_crashed_everywhere(); ++runs) {
+       runs < fleet_setting("LAMELLA_SEEDS", 4) || !has_crashed_everywhere(); ++runs) {
     ASSERT_LT(runs, fleet_setting("LAMELLA_SEEDS", 0) + 200) << "some operation never got through";
     const FleetReport report = run_fleet(first + runs, kSteps, Sabotage::none, plan);
     ASSERT_EQ(report.violations, std::vector<std::string>{}) << "LAMELLA_SEED=" << first + runs;

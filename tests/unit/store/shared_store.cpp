@@ -60,7 +60,10 @@ class SharedBackend final : public store::Backend {
   }
 
   void remove(const std::string& key, const Patience&) override {
-    call(true, [&] { return shared_.objects.erase(key); });
+    call(true, [&] {
+      shared_.deletions += key.starts_with(store::kRefsDirectory) ? 0 : 1;
+      return shared_.objects.erase(key);
+    });
   }
 
   // In pages, between which others may add and delete.

@@ -52,6 +52,8 @@ struct SharedStore {
 
   std::map<std::string, Entry> objects;
   std::uint64_t writes = 0;
+  // Of anything but refs.
+  std::uint64_t deletions = 0;
   Sabotage sabotage = Sabotage::none;
 };
 
