@@ -1,5 +1,6 @@
 // Layers and the stacks that they form.
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
@@ -71,10 +72,13 @@ std::optional<LayerId> Transaction::common_layer(std::optional<LayerId> left,
                                                  std::optional<LayerId> right) {
   // Both sides step down in turn, so that near relatives meet soon however deep they lie.
   std::set<LayerId> seen;
-  for (; left || right; std::swap(left, right)) {
-    if (!left) continue;
-    if (!seen.insert(*left).second) return left;
-    left = database_.value<LayerId>("SELECT below FROM layers WHERE id = ?", *left);
+  std::array sides{left, right};
+  while (sides[0] || sides[1]) {
+    for (auto& side : sides) {
+      if (!side) continue;
+      if (!seen.insert(*side).second) return side;
+      side = database_.value<LayerId>("SELECT below FROM layers WHERE id = ?", *side);
+    }
   }
   return std::nullopt;
 }

@@ -34,7 +34,7 @@ Copied fill_layer(const std::shared_ptr<block::LiveLayer>& layer, const Pictures
                   const CopyIn& request, const Progress& progress) {
   block::BlockingDisk disk{pictures.pictures[0].size, {pictures.open_stacks()[0].frozen, {layer}}};
   const auto write = [&](const Record& record) {
-    if (record.kind != Kind::data) fail_as_nonsense();
+    if (record.kind != image::files::Kind::data) fail_as_nonsense();
     disk.write(record.value, std::as_bytes(std::span{record.payload}));
   };
   ParserProcess parser{{"insert", request.path, request.owner}, pictures, write, progress};
@@ -60,7 +60,7 @@ std::vector<Change> changed_files(Host& host, const std::string& before, const s
   std::vector<Change> changes;
   std::uint64_t path_bytes = 0;
   const auto add = [&](const Record& record) {
-    if (record.kind != Kind::change) fail_as_nonsense();
+    if (record.kind != image::files::Kind::change) fail_as_nonsense();
     path_bytes += record.payload.size();
     if (changes.size() == kMostChanges || path_bytes > kMostPathBytes) {
       fail(ErrorCode::unsupported,
@@ -85,7 +85,7 @@ std::uint64_t read_file(Host& host, const std::string& ref, const std::string& p
     }
   };
   const auto take = [&](const Record& record) {
-    if (record.kind == Kind::entry && !size) {
+    if (record.kind == image::files::Kind::entry && !size) {
       const Entry::Facts facts = Entry::decode(record.payload).facts;
       if (!S_ISREG(facts.mode)) {
         fail(ErrorCode::invalid, "{}:{} is not a regular file; {}", ref, shown(path),
@@ -94,8 +94,8 @@ std::uint64_t read_file(Host& host, const std::string& ref, const std::string& p
       size = facts.size;
       return;
     }
-    if (record.kind != Kind::data || !size || record.value < done || record.value > *size ||
-        record.payload.size() > *size - record.value) {
+    if (record.kind != image::files::Kind::data || !size || record.value < done ||
+        record.value > *size || record.payload.size() > *size - record.value) {
       fail_as_nonsense();
     }
     pad_to(record.value);

@@ -70,7 +70,7 @@ std::uint64_t export_archive(Host& host, const std::string& verb,
   const std::string action = "cannot write " + file.native();
   std::uint64_t length = 0;
   const auto append = [&](const Record& record) {
-    if (record.kind != Kind::data) fail_as_nonsense();
+    if (record.kind != image::files::Kind::data) fail_as_nonsense();
     check(out->write_bytes(length, std::as_bytes(std::span{record.payload})), action);
     length += record.payload.size();
   };

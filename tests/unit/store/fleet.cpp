@@ -43,6 +43,10 @@ std::string bytes_of(const Contents& contents) {
 const Progress kNoProgress = [](std::uint64_t, std::uint64_t) {};
 
 struct World {
+  World(std::uint64_t seed, Sabotage sabotage, CrashPlan& crashes) : turns(seed), plan(crashes) {
+    shared.sabotage = sabotage;
+  }
+
   // A snapshot's size tells which one it is, on any host.
   std::uint64_t size_for_new(const Contents& contents) {
     truths.push_back(contents);
@@ -348,7 +352,7 @@ FleetReport run_fleet(std::uint64_t seed, int steps, Sabotage sabotage, CrashPla
   // In memory where there is that, since thousands of syncs would prove nothing here.
   const os::TemporaryDirectory directory{
       ::access("/dev/shm", W_OK) == 0 ? "/dev/shm" : std::filesystem::temp_directory_path()};
-  World world{.shared = {.sabotage = sabotage}, .turns = Turns{seed}, .plan = plan};
+  World world{seed, sabotage, plan};
   std::list<Member> members;
   std::vector<std::function<void()>> lives;
   for (std::size_t i = 0; i < kHosts; ++i) {
