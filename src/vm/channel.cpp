@@ -50,7 +50,7 @@ void Channel::start_over() { outgoing_ = {kEscape, kMark}; }
 
 void Channel::append_escaped(std::string_view bytes) {
   for (std::size_t at = 0; (at = bytes.find(kEscape)) != std::string_view::npos;) {
-    outgoing_.append(bytes.data(), at + 1).push_back(kLiteral);
+    outgoing_.append(bytes.substr(0, at + 1)).push_back(kLiteral);
     bytes.remove_prefix(at + 1);
   }
   outgoing_ += bytes;

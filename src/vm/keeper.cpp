@@ -199,12 +199,12 @@ void Keeper::forward(Client& client, Frame frame) {
       client.has_finished = true;
       return;
     }
-    while (++last_job_ == kMachineJob || !jobs_.insert(last_job_).second) {
-      // A number comes round again only after all the others, when no frame of it is in flight.
-    }
-    client.job = last_job_;
+    // A number comes round again only after all the others, when no frame of it is in flight.
+    while (next_job_ == kMachineJob || jobs_.contains(next_job_)) ++next_job_;
+    jobs_.insert(next_job_);
+    client.job = next_job_++;
   }
-  frame.job = client.job.value_or(last_job_);
+  frame.job = client.job.value_or(next_job_);
   link_.put(std::move(frame));
 }
 

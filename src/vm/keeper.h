@@ -74,7 +74,7 @@ class Keeper {
   std::list<Client> clients_;
   // Those that the guest has not finished, with a client or without.
   std::set<JobId> jobs_;
-  JobId last_job_ = kMachineJob;
+  JobId next_job_ = kMachineJob;
 
   Stage stage_ = Stage::starting;
   bool is_ready_ = false;

@@ -69,7 +69,7 @@ def test_commands_come_and_go_while_the_guest_stays(lamella):
     os.close(ours)
     os.close(theirs)
 
-    with started(exec_command(lamella, "echo up; read a; echo $a; exec sleep 1000")) as waiting:
+    with started(exec_command(lamella, "echo up; read a; echo $a; sleep 1000")) as waiting:
         assert waiting.line() == "up"
         kill(lamella("status")["pid"])
         waiting.stdin.write(b"without a daemon\n")
