@@ -69,7 +69,7 @@ def test_commands_come_and_go_while_the_guest_stays(lamella):
     os.close(ours)
     os.close(theirs)
 
-    with started(exec_command(lamella, "echo up; read a; echo $a; sleep 1000")) as waiting:
+    with started(exec_command(lamella, "echo up; read a; echo $a; exec sleep 1000")) as waiting:
         assert waiting.line() == "up"
         kill(lamella("status")["pid"])
         waiting.stdin.write(b"without a daemon\n")
@@ -103,8 +103,8 @@ def test_a_copy_reaches_a_guest_in_the_foreground(lamella):
     with started(lamella.command(*run_words("disk", "echo up; exec sleep 1000"))) as guest:
         assert guest.line() == "up"
         assert lamella("cp", source, "disk:/to", "--chown", "5")["entries"] == 7
-        script = """cd /to; stat -c '%a %u:%g %Y %h' sub/tool; stat -c %Y sub; cat link; test -p fifo
-            test $(du -k sparse | cut -f1) -lt 2000; ls -A"""
+        script = """cd /to; stat -c '%a %u:%g %Y %h' sub/tool; stat -c %Y sub; cat link
+            test -p fifo; test $(du -k sparse | cut -f1) -lt 2000; ls -A"""
         lines = ["4751 5:5 1000 2", "2000", "onefifo", "link", "sparse", "sub", "twin"]
         assert shell(lamella, "disk", script).splitlines() == lines
         assert lamella.run("cat", "disk:/to/sparse", text=False).stdout == bytes(50 * MIB) + data
