@@ -95,3 +95,8 @@ def shell(lamella, disk, script, *flags):
 
 def guest_files(lamella):
     return sorted(path.name for path in lamella.root.glob("run/[gmw]*"))
+
+
+def layers_of(lamella):
+    """Not their files, since a layer gets its checksums in the background."""
+    return sorted({Path(name).stem for name in lamella.layer_files()})

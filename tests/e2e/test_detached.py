@@ -13,6 +13,7 @@ from guests import (
     check_file_system,
     detach_words,
     guest_files,
+    layers_of,
     run_words,
     shell,
     started,
@@ -122,7 +123,7 @@ def test_a_copy_reaches_a_guest_in_the_foreground(lamella):
 
 
 def test_however_it_ends_it_leaves_nothing(lamella):
-    before = lamella.names(), lamella.layer_files()
+    before = lamella.names(), layers_of(lamella)
     assert "cannot run missing" in failure(lamella, *detach_words("busybox"), "--", "missing")
     assert lamella.names() == before[0]
 
@@ -135,7 +136,7 @@ def test_however_it_ends_it_leaves_nothing(lamella):
         kill(guest["pid"])
         assert client.wait() == 125
     wait_until(lambda: not is_running(guest["vmm_pid"]) and guest_files(lamella) == [])
-    wait_until(lambda: (lamella.names(), lamella.layer_files()) == before)
+    wait_until(lambda: (lamella.names(), layers_of(lamella)) == before)
 
     guest = lamella(*detach_words("disk"))
     lamella("shutdown")

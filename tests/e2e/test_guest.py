@@ -17,7 +17,9 @@ from guests import (
     busybox_tree,
     check_file_system,
     debian_tree,
+    guest_files,
     kernel_cache,
+    layers_of,
     run_words,
     started,
 )
@@ -61,7 +63,7 @@ def failure_line(status, errors):
 
 
 def files_of(lamella):
-    return sorted(path.name for path in lamella.root.glob("run/[gm]*")) + lamella.layer_files()
+    return guest_files(lamella) + layers_of(lamella)
 
 
 def test_streams_are_exact_and_a_throwaway_fork_leaves_nothing(lamella, busybox):
