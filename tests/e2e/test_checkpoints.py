@@ -1,0 +1,188 @@
+"""Checkpoints of Linux guests that `run` started, under QEMU."""
+
+import ctypes
+import os
+import shutil
+import time
+
+import pytest
+from driver import MIB, Lamella, allocated, is_running, tool, wait_until
+from guests import (
+    busybox_tree,
+    check_file_system,
+    detach_words,
+    guest_files,
+    run_words,
+    shell,
+    started,
+)
+
+pytestmark = pytest.mark.guest
+
+# The count and the step exist only in memory, and the file stays open.
+COUNTER = """exec 3>>/log; count=0; echo 1 >/run/step
+    while true; do read step </run/step; count=$((count + step)); echo $count >&3
+    sleep 0.1; done"""
+
+
+def may_use_userfaultfd():
+    descriptor = ctypes.CDLL(None).syscall(323, os.O_CLOEXEC)
+    if descriptor >= 0:
+        os.close(descriptor)
+    return descriptor >= 0
+
+
+@pytest.fixture(autouse=True)
+def busybox(lamella):
+    lamella("import", busybox_tree(lamella.work / "tree"), "busybox", "--size", "256M")
+    lamella("create", "disk", "--from", "busybox")
+
+
+@pytest.fixture
+def elsewhere(work):
+    driver = Lamella(work, work / "second")
+    yield driver
+    driver.close()
+
+
+def put_qemu_first(lamella, script):
+    """Returns an environment in which a shell script stands in for QEMU, which it has as $QEMU."""
+    wrapper = lamella.work / "bin" / "qemu-system-x86_64"
+    wrapper.parent.mkdir(exist_ok=True)
+    wrapper.write_text(f"#!/bin/sh\nQEMU={shutil.which(wrapper.name)}\n{script}\n")
+    wrapper.chmod(0o755)
+    return os.environ | {"PATH": f"{wrapper.parent}:{os.environ['PATH']}"}
+
+
+def start(lamella, method, *words):
+    env = None
+    if method == "background-snapshot" and not may_use_userfaultfd():
+        pytest.skip("this user may not use userfaultfd")
+    if method == "stopped-migration" and may_use_userfaultfd():
+        if os.getuid() != 0 or tool("cat", "/proc/sys/vm/unprivileged_userfaultfd") != "0\n":
+            pytest.skip("userfaultfd cannot be taken away here")
+        env = put_qemu_first(lamella, 'exec setpriv --bounding-set -sys_ptrace $QEMU "$@"')
+    done = lamella.run(*words, env=env)
+    assert done.returncode == 0, done.stderr
+
+
+def counts_in(lamella, disk):
+    return [int(line) for line in lamella.run("cat", f"{disk}:/log").stdout.split()]
+
+
+@pytest.mark.parametrize("method", ["background-snapshot", "stopped-migration"])
+def test_two_clones_count_on_apart_on_a_second_root(lamella, elsewhere, method):
+    start(lamella, method, "run", "disk", "-d", "--memory", "128M", "--", "sh", "-c", COUNTER)
+    shell(lamella, "disk", "until [ -s /log ]; do sleep 0.1; done; date -s @1000000000")
+    taken = lamella("checkpoint", "disk@warm")
+    assert taken["method"] == method
+    assert 0 < taken["memory_changed_bytes"] < 128 * MIB <= taken["memory_bytes"]
+    shell(lamella, "disk", "touch /later")
+    lamella("stop", "disk")
+
+    for root in (lamella, elsewhere):
+        root("store", "set", lamella.work / "store")
+    lamella("push", "disk@warm")
+    elsewhere("pull", "disk@warm")
+    no_kernel = os.environ | {"XDG_CACHE_HOME": str(lamella.work / "empty")}
+    done = elsewhere.run("restore", "disk@warm", "a", "b", env=no_kernel)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert not (lamella.work / "empty").exists()
+
+    randoms = set()
+    for clone, step in (("a", 1000), ("b", 1000000)):
+        earliest = int(time.time())
+        script = f"""date +%s; head -c 16 /dev/urandom | md5sum; test ! -e /later
+            echo {step} >/run/next; mv /run/next /run/step
+            until [ $(tail -n 1 /log) -gt {3 * step} ]; do sleep 0.1; done"""
+        now, random, _ = shell(elsewhere, clone, script).split()
+        assert earliest - 30 < int(now) <= time.time() + 1
+        randoms.add(random)
+    assert len(randoms) == 2
+
+    for clone, step in (("a", 1000), ("b", 1000000)):
+        elsewhere("stop", clone)
+        check_file_system(elsewhere, clone)
+        counts = counts_in(elsewhere, clone)
+        steps = [after - before for before, after in zip([0, *counts], counts, strict=False)]
+        assert steps == sorted(steps) and set(steps) == {1, step}, "one count, never restarted"
+
+
+def test_only_what_changed_is_stored(lamella):
+    def fill(disk, name):
+        script = f"dd if=/dev/urandom of=/run/{name} bs=1M count=20 2>/dev/null; md5sum /run/*.bin"
+        return shell(lamella, disk, script)
+
+    def growth_by(name):
+        before = allocated(lamella.root / "layers")
+        taken = lamella("checkpoint", name)
+        return taken["memory_changed_bytes"], allocated(lamella.root / "layers") - before
+
+    lamella("run", "disk", "--detach", "--net", "none", "--memory", "512M")
+    assert max(growth_by("disk@first")) < 200 * MIB, "zero pages cost nothing"
+    fill("disk", "one.bin")
+    assert all(20 * MIB <= size < 28 * MIB for size in growth_by("disk@second"))
+    lamella("rm", "disk@first")
+
+    lamella("restore", "disk@second", "clone")
+    sums = fill("clone", "two.bin")
+    assert all(20 * MIB <= size < 28 * MIB for size in growth_by("clone@third"))
+
+    # With the earlier memory gone, all of it is stored again.
+    lamella("stop", "disk", "--force")
+    lamella("rm", "disk@second", "clone@third")
+    assert lamella("checkpoint", "clone@whole", "--stop")["memory_changed_bytes"] > 60 * MIB
+    assert (lamella("status")["guests"], guest_files(lamella)) == ([], [])
+    lamella("restore", "clone@whole", "clone", "--replace", "--discard")
+    assert shell(lamella, "clone", "md5sum /run/*.bin") == sums
+
+
+def test_an_undo_a_cold_boot_and_refusals(lamella):
+    original = lamella(*detach_words("disk", "--cpus", 2, "--env", "KEPT=yes"))
+    script = """echo old >/file; echo old >/run/ram; sync; echo up; read a
+        while true; do echo $a; date +%s%N >/run/alive; done"""
+    with started(lamella.command("exec", "disk", "--", "sh", "-c", script)) as client:
+        assert client.line() == "up"
+        client.stdin.write(b"on\n")
+        client.stdin.flush()
+        assert client.line() == "on"
+        lamella("checkpoint", "disk@good")
+        assert {client.line() for _ in range(100)} == {"on"}
+    assert "is taken" in lamella.refuses("checkpoint", "disk@good")
+    assert "leave out" in lamella.refuses("checkpoint", "disk@x", "--qmp", "absent")
+    shell(lamella, "disk", "echo new >/file; echo new >/run/ram")
+
+    assert [one["name"] for one in lamella("ls") if one["checkpoint"]] == ["disk@good"]
+    assert "checkpoint" in lamella.run("ls").stdout
+    assert lamella("inspect", "disk@good")["memory"]["vmm"] == "qemu"
+    assert "disk alone" in lamella.run("fork", "disk@good", "plain").stdout
+    cold = lamella.run(*run_words("disk@good", "cat /file; ls /run", "--memory", "128M"))
+    assert cold.stdout == "old\nlock\n"
+
+    names = lamella.names()
+    kvm = "KVM" in lamella("inspect", "disk@good")["memory"]["cpu"]
+    undo = ["restore", "disk@good", "new", "disk", "--replace"]
+    for words, env, cause in (
+        (undo, put_qemu_first(lamella, "echo version 99.1.0"), "this host has qemu 99.1.0"),
+        (undo, os.environ | {"LAMELLA_ACCEL": "tcg" if kvm else "kvm"}, "KVM on"),
+        (undo, os.environ | {"PATH": "/nowhere"}, "not on PATH"),
+        ([*undo, "--vmm", "firecracker"], None, "not by firecracker"),
+    ):
+        message = lamella.refuses(*words, env=env)
+        assert cause in message and "lamella run disk@good" in message
+    unloadable = put_qemu_first(lamella, 'exec $QEMU "$@" -smp 1')
+    assert "did not load" in lamella.refuses("restore", "disk@good", "x", "y", env=unloadable)
+    assert "--replace" in lamella.refuses("restore", "disk@good", "new", "disk")
+    assert "not a checkpoint" in lamella.refuses("restore", "busybox", "new")
+    assert "no guest runs" in lamella.refuses("checkpoint", "plain@x")
+    assert lamella.names() == names and is_running(original["vmm_pid"])
+
+    restored = lamella("restore", "disk@good", "disk", "--replace")
+    assert not is_running(original["vmm_pid"])
+    assert lamella.run("cat", restored["saved"] + ":/file").stdout == "new\n"
+    assert shell(lamella, "disk", "echo $(cat /file /run/ram) $KEPT $(nproc)") == "old old yes 2"
+    # A command whose client stayed behind runs on.
+    seen = set()
+    wait_until(lambda: seen.add(shell(lamella, "disk", "cat /run/alive")) or len(seen) > 2, 120)
+    lamella("stop", "disk")
+    assert lamella("rollback", "disk@good")["memory_left_out"]
