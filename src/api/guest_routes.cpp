@@ -5,6 +5,8 @@
 #include "api/fields.h"
 #include "host/checkpoints.h"
 #include "host/guests.h"
+#include "host/memory_files.h"
+#include "vm/firecracker.h"
 
 namespace lamella::api {
 namespace {
@@ -99,6 +101,21 @@ Json post_restore_stream(const Call& call) {
   return {{"ref", fields.text("ref")}};
 }
 
+Json post_restore_files(const Call& call) {
+  const Fields fields{call.body, {"ref", "memory", "name"}};
+  host::serve_to_guest(call.host, checkpoint_in(call, fields), fields.text("name"), call.caller);
+  return {{"name", fields.text("name")}};
+}
+
+Json post_restore_prepare(const Call& call) {
+  const Fields fields{call.body, {"ref", "memory", "name", "directory", "owner", "mode"}};
+  const os::Path directory = os::resolved(fields.path("directory"));
+  const auto attachment = host::prepare_directory(
+      call.host, checkpoint_in(call, fields), fields.text("name"), directory,
+      os::parse_ownership(fields.maybe_text("owner"), fields.maybe_text("mode")));
+  return {{"path", attachment.path}, {"load", Json(vm::firecracker_load_request())}};
+}
+
 Json describe_guest(const host::Guest& guest) {
   Json json{{"name", guest.attachment.name},
             {"pid", guest.attachment.lease.value().pid},
@@ -124,6 +141,8 @@ GuestHandler guest_route(std::string_view target) {
   if (target == "/v1/restore/describe") return post_restore_describe;
   if (target == "/v1/restore/disks") return post_restore_disks;
   if (target == "/v1/restore/stream") return post_restore_stream;
+  if (target == "/v1/restore/files") return post_restore_files;
+  if (target == "/v1/restore/prepare") return post_restore_prepare;
   return nullptr;
 }
 

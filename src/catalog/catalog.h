@@ -160,6 +160,10 @@ class Transaction {
   std::optional<Attachment> attachment_at(const std::string& path);
   AttachmentId add_attachment(const Attachment& attachment);
   void remove_attachment(const Attachment& attachment);
+  // It goes with the attachment.
+  void put_restore(AttachmentId attachment, const Restore& restore);
+  std::optional<Restore> restore_of(AttachmentId attachment);
+  bool is_restored_from(const std::string& memory);
 
  private:
   friend class Catalog;

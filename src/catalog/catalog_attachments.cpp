@@ -66,4 +66,18 @@ void Transaction::remove_attachment(const Attachment& attachment) {
   if (attachment.throwaway) remove_disk(attachment.name);
 }
 
+void Transaction::put_restore(AttachmentId attachment, const Restore& restore) {
+  database_.run("INSERT INTO restores VALUES (?, ?, ?)", attachment, restore.memory,
+                restore.directory);
+}
+
+std::optional<Restore> Transaction::restore_of(AttachmentId attachment) {
+  return database_.query("SELECT memory, directory FROM restores WHERE attachment = ?", attachment)
+      .first([](const Rows& row) { return Restore{row.text(0), row.text(1)}; });
+}
+
+bool Transaction::is_restored_from(const std::string& memory) {
+  return database_.value<int>("SELECT 1 FROM restores WHERE memory = ?", memory).has_value();
+}
+
 }  // namespace lamella::catalog

@@ -150,4 +150,11 @@ struct Attachment {
   os::Ownership ownership;
 };
 
+// The files that were served with an attachment, so that a VMM could load a checkpoint.
+struct Restore {
+  // The path of the attachment that serves the guest's memory.
+  std::string memory;
+  std::string directory;
+};
+
 }  // namespace lamella::catalog

@@ -124,6 +124,13 @@ CREATE TABLE checkpoints (
   description TEXT NOT NULL
 ) STRICT;
 CREATE INDEX checkpoints_by_memory ON checkpoints (memory);
+
+CREATE TABLE restores (
+  attachment INTEGER PRIMARY KEY REFERENCES attachments ON DELETE CASCADE,
+  memory TEXT NOT NULL,
+  directory TEXT NOT NULL
+) STRICT;
+CREATE INDEX restores_by_memory ON restores (memory);
 )"};
 
 }  // namespace

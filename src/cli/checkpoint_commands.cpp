@@ -5,6 +5,7 @@
 #include "cli/keeper_process.h"
 #include "cli/output.h"
 #include "os/on_exit.h"
+#include "os/ownership.h"
 #include "vm/protocol.h"
 #include "vm/vmm.h"
 
@@ -47,6 +48,9 @@ class Restore {
     std::optional<std::string> vmm;
     bool replace = false;
     bool discard = false;
+    // Of what --prepare serves.
+    std::optional<std::string> owner;
+    std::optional<std::string> mode;
   };
 
   Restore(const Session& session, Options options)
@@ -93,11 +97,13 @@ class Restore {
     const os::Path state = directory / "state";
     os::make_directories(directory);
     os::PendingFile stream{state, 0600};
+    os::give_file(stream.fd(), os::parse_ownership(options_.owner, options_.mode), state);
     write_stream(stream.fd(), false, ProgressLine{"writing"}.callback());
     Json disk = make_disks().at(0);
     OnExit undo{[&] { remove_if_new(disk); }};
-    session_.api.post("/v1/attach",
-                      {{"ref", disk["name"]}, {"transport", "nbd"}, {"path", socket}});
+    session_.api.post(
+        "/v1/attach",
+        with_ownership({{"ref", disk["name"]}, {"transport", "nbd"}, {"path", socket}}));
     stream.commit();
     undo.dismiss();
     disk.update({{"vmm", saved_.vmm}, {"nbd", socket}, {"incoming", state}});
@@ -107,11 +113,36 @@ class Restore {
                        socket.native(), state.native()));
   }
 
+  // For a Firecracker that the user starts, with this for its working directory or its jail.
+  void prepare_for_firecracker(const os::Path& directory) {
+    Json disk = make_disks().at(0);
+    OnExit undo{[&] { remove_if_new(disk); }};
+    const Json served =
+        session_.api.post("/v1/restore/prepare", with_ownership({{"ref", options_.ref},
+                                                                 {"memory", memory_},
+                                                                 {"name", disk["name"]},
+                                                                 {"directory", directory}}));
+    undo.dismiss();
+    disk.update({{"vmm", saved_.vmm}, {"vmm_version", saved_.vmm_version}});
+    disk.update(served);
+    // The body alone is the output, so that it can be piped.
+    if (!session_.json && !disk["saved"].is_null()) {
+      fmt::print(stderr, "the abandoned disk is {}\n", disk["saved"].get<std::string>());
+    }
+    session_.report(disk, served["load"].dump());
+  }
+
   const std::string& vmm_name() const { return saved_.vmm; }
 
  private:
   [[noreturn]] void refuse(std::string_view cause) const {
     vm::offer_cold_boot(cause.substr(0, cause.find("; ")), options_.ref);
+  }
+
+  Json with_ownership(Json request) const {
+    if (options_.owner) request["owner"] = *options_.owner;
+    if (options_.mode) request["mode"] = *options_.mode;
+    return request;
   }
 
   vm::MachineSettings own_settings() const {
@@ -163,7 +194,11 @@ class Restore {
 
   std::unique_ptr<vm::Machine> resume(const vm::Vmm& vmm, const vm::MachineSettings& settings,
                                       const GuestDisk& disk) const {
-    const vm::CheckpointSource source{.stream_to = [this](int fd) { write_stream(fd, true); }};
+    const auto serve_files = [&] {
+      session_.api.post("/v1/restore/files",
+                        {{"ref", options_.ref}, {"memory", memory_}, {"name", disk.name()}});
+    };
+    const vm::CheckpointSource source{[this](int fd) { write_stream(fd, true); }, serve_files};
     try {
       return vmm.restore({settings, disk.directory(), vmm.transport(true)}, source);
     } catch (const Error& error) {
@@ -193,16 +228,23 @@ void add_restore(CommandLine& line) {
   const auto& vmm = command.option("--vmm", "NAME", "Refuse a checkpoint of any other VMM");
   const auto& prepare =
       command.option("--prepare", "DIR", "Start no guest: serve one here, for a VMM of your own");
+  const auto& owner = command.option("--owner", "USER[:GROUP]", "Who owns what --prepare serves");
+  const auto& mode = command.option("--mode", "MODE", "Its permissions, in octal");
   command.on_run([&](Session& session) {
     if (discard && !replace) fail(ErrorCode::invalid, "--discard needs --replace; give both");
     if (prepare && (names.size() != 1 || prepare->empty())) {
       fail(ErrorCode::invalid, "--prepare serves one guest in a directory; give one of each");
     }
-    Restore restore{session, {ref, names, vmm, replace, discard}};
+    if (os::parse_ownership(owner, mode).any() && !prepare) {
+      fail(ErrorCode::invalid, "--owner and --mode are for --prepare; add it, or leave them out");
+    }
+    Restore restore{session, {ref, names, vmm, replace, discard, owner, mode}};
     if (!prepare) {
       restore.start_guests();
     } else if (restore.vmm_name() == "qemu") {
       restore.prepare_for_qemu(os::resolved(*prepare));
+    } else if (restore.vmm_name() == "firecracker") {
+      restore.prepare_for_firecracker(os::resolved(*prepare));
     } else {
       vm::offer_cold_boot(fmt::format("--prepare does not know {}", restore.vmm_name()), ref);
     }

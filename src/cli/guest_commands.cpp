@@ -73,7 +73,7 @@ vm::BootPlan plan_with_notices(const Session& session, const vm::RunOptions& opt
 int run_attended(const Session& session, const std::string& ref, const vm::RunOptions& options,
                  const vm::CommandOptions& command) {
   const vm::BootPlan plan = plan_with_notices(session, options);
-  const vm::DiskTransport transport = plan.vmm->transport(false);
+  const vm::DiskTransport transport = plan.vmm->transport(options.on_file);
   GuestDisk disk{session, ref, transport};
   auto machine = plan.boot(disk.directory(), transport);
   disk.record(*machine, {.vmm = options.vmm, .machine = {plan.settings}});
@@ -134,6 +134,8 @@ void add_run(CommandLine& line) {
   const auto& detach =
       command.flag("-d,--detach", "Leave the guest running, and print the name of its disk");
   const auto& vmm = command.option("--vmm", "qemu|firecracker", "The VMM (default: qemu)");
+  const auto& file =
+      command.flag("--file", "Give Firecracker a FUSE file, as --detach does, not vhost-user");
   const auto& memory = command.option("--memory", "S", "The guest's memory (default: 1G)");
   const auto& cpus = command.option("--cpus", "N", "The guest's CPUs (default: 1)");
   const auto& network = command.option("--net", "user|none", "The network (default: user)");
@@ -143,6 +145,7 @@ void add_run(CommandLine& line) {
   command.on_run([&, flags](Session& session) {
     vm::RunOptions options{.kernel = kernel};
     if (vmm) options.vmm = *vmm;
+    options.on_file = file;
     if (memory) options.memory_bytes = parse_size(*memory);
     if (cpus) options.cpus = parse_cpus(*cpus);
     if (network) options.network = parse_network(*network);

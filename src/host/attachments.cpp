@@ -8,6 +8,7 @@
 #include "host/boots.h"
 #include "host/file_mount.h"
 #include "host/guest_files.h"
+#include "host/memory_files.h"
 #include "host/mounts.h"
 #include "host/naming.h"
 #include "os/on_exit.h"
@@ -40,11 +41,13 @@ void require_free(catalog::Transaction& transaction, const Attachment& wanted, b
 }
 
 void forget(Host& host, const Attachment& attachment) {
+  const bool was_restored = remove_restore_files(host, attachment);
   auto transaction = host.catalog.begin();
   transaction.remove_attachment(attachment);
   if (attachment.snapshot || attachment.throwaway) transaction.drop_unused_merged_layers();
   transaction.commit();
   host.workers.remove(attachment);
+  if (was_restored) end_unused_memory_files(host);
 }
 
 // For a disk whose worker did not flush it. Returns the errno of a failed sync, or 0.
@@ -99,7 +102,9 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
   std::optional<catalog::Disk> disk;
   {
     auto transaction = host.catalog.begin();
-    const Named named = resolve(transaction, request.ref);
+    const Named named = request.nameless
+                            ? Named{.snapshot = transaction.snapshot(*request.nameless)}
+                            : resolve(transaction, request.ref);
     disk = named.disk;
     if (named.snapshot && request.throwaway) {
       disk = fork_of(*named.snapshot, fork_name);
@@ -235,6 +240,7 @@ void resume_attachments(Host& host) {
       spdlog::warn("cannot resume '{}': {}", attachment.name, error.what());
     }
   }
+  end_unused_memory_files(host);
 }
 
 }  // namespace lamella::host

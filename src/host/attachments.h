@@ -22,6 +22,8 @@ struct AttachRequest {
   os::Ownership ownership;
   // Note what is read as the boot of what it stands on, even if one is known.
   bool record_boot = false;
+  // Serve this snapshot, for which `ref` is then only a label.
+  std::optional<catalog::SnapshotId> nameless;
 };
 
 // Returns once it is served.

@@ -151,6 +151,7 @@ TakenCheckpoint take_checkpoint(Host& host, const CheckpointRequest& request,
     memory.seal(captured.state);
     taken.description.ram_bytes = memory.ram_bytes();
     taken.description.state_bytes = captured.state.size();
+    taken.description.disk_path = captured.disk_path;
   };
   const auto last_chance = [&] { progress(memory.ram_bytes(), memory.ram_bytes()); };
   const auto record = [&](catalog::Transaction& transaction, const catalog::Snapshot& snapshot) {

@@ -119,6 +119,15 @@ os::Fd mount_file(const Root& root, const catalog::Attachment& attachment) {
   return device;
 }
 
+void mount_again(const os::Path& mounted, const os::Path& path) {
+  // Through the descriptor, since the directory may be another user's, who could swap in a link.
+  const os::Fd file = os::open_file(path, O_RDONLY | O_CREAT | O_EXCL);
+  const std::string target = fmt::format("/proc/self/fd/{}", file.get());
+  if (::mount(mounted.c_str(), target.c_str(), nullptr, MS_BIND, nullptr) != 0) {
+    fail_errno("cannot mount {}", path.native());
+  }
+}
+
 void unmount_file(const Root& root, const catalog::Attachment& attachment) noexcept try {
   // This throws for whatever somebody else has put there since, which stays.
   const bool missing = check_file_path(root, attachment.path);

@@ -15,6 +15,9 @@ bool check_file_path(const Root& root, const os::Path& path);
 // Returns the non-blocking /dev/fuse descriptor of a new mount. Throws Error.
 os::Fd mount_file(const Root& root, const catalog::Attachment& attachment);
 
+// Shows a mounted file at a second, new path too. Needs root. Throws Error.
+void mount_again(const os::Path& mounted, const os::Path& path);
+
 // Removes the mount, and the file too if the attachment made it. Close the descriptor first.
 void unmount_file(const Root& root, const catalog::Attachment& attachment) noexcept;
 

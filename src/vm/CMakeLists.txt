@@ -3,6 +3,8 @@ lamella_library(vm
           initramfs.cpp keeper.cpp keeper_client.cpp kernel.cpp kernel_package.cpp link.cpp
           machine.cpp qemu.cpp qemu_capture.cpp qemu_stream.cpp qmp.cpp resume_guard.cpp run.cpp
           session.cpp streams.cpp terminal.cpp vmm.cpp
+          firecracker.cpp firecracker_api.cpp firecracker_capture.cpp firecracker_files.cpp
+          firecracker_kernel.cpp firecracker_mark.cpp firecracker_network.cpp
   PUBLIC lamella_os
   PRIVATE nlohmann_json::nlohmann_json)
 

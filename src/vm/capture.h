@@ -48,6 +48,8 @@ struct Captured {
   std::string state;
   // It stays on this host.
   std::string mark;
+  // As in Description.
+  std::string disk_path;
 };
 
 // One checkpoint of one guest. Making it only connects and checks. Calls throw Error.

@@ -15,6 +15,7 @@ using Document = nlohmann::ordered_json;
 
 constexpr std::size_t kLongestDescription = 4096;
 constexpr std::size_t kLongestWord = 64;
+constexpr std::size_t kLongestDiskPath = 255;
 
 [[noreturn]] void refuse_field(std::string_view key) {
   fail(ErrorCode::damaged, "its description has a bad '{}'", key);
@@ -87,7 +88,8 @@ std::string Description::encoded() const {
                   {"cpu", {{"kvm", cpu.kvm}, {"model", cpu.model}, {"cycle_khz", cpu.cycle_khz}}},
                   {"machine", machine ? machine_document(*machine) : Document()},
                   {"ram_bytes", ram_bytes},
-                  {"state_bytes", state_bytes}}
+                  {"state_bytes", state_bytes},
+                  {"disk_path", disk_path}}
       .dump(-1, ' ', false, Document::error_handler_t::replace);
 }
 
@@ -101,12 +103,25 @@ Description Description::decode(std::string_view text) {
       .ram_bytes = number_field(document, "ram_bytes", kPageBytes, kLargestMemory),
       .state_bytes = number_field(document, "state_bytes", 1, kLargestState)};
   if (description.ram_bytes % kPageBytes != 0) refuse_field("ram_bytes");
+  if (document.contains("disk_path")) {
+    const Document& path = document["disk_path"];
+    if (!path.is_string() || (path != "" && !is_plain_disk_path(path))) refuse_field("disk_path");
+    description.disk_path = path;
+  }
   if (const Document& object = field(document, "machine"); !object.is_null()) {
     const MachineSettings& settings = description.machine.emplace(machine_in(object)).settings;
     if (settings.memory_bytes > description.ram_bytes) refuse_field("memory_bytes");
     if ((settings.accelerator == Accelerator::kvm) != description.cpu.kvm) refuse_field("kvm");
   }
   return description;
+}
+
+bool is_plain_disk_path(const std::string& path) {
+  const os::Path parts{path};
+  const auto is_printable = [](char letter) { return letter >= ' ' && letter <= '~'; };
+  return path.size() <= kLongestDiskPath && std::ranges::all_of(path, is_printable) &&
+         parts.is_relative() && parts.has_filename() && parts.lexically_normal().native() == path &&
+         *parts.begin() != ".." && path != ".";
 }
 
 std::string GuestRecord::encoded() const {

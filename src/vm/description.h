@@ -1,5 +1,6 @@
 // What a checkpoint says about itself. It travels through stores, so it is read as hostile input:
-// every field is typed and bounded, and none is a path or a word of a command line.
+// every field is typed and bounded, none is a word of a command line, and no path leads out of a
+// directory.
 #pragma once
 #include <cstdint>
 #include <optional>
@@ -30,11 +31,16 @@ struct Description {
   // The memory snapshot holds the RAM from offset 0, and the VMM's state right after it.
   std::uint64_t ram_bytes = 0;
   std::uint64_t state_bytes = 0;
+  // Where the state looks for its disk, beneath the VMM's directory. Empty if it names none.
+  std::string disk_path;
 
   std::string encoded() const;
   // Throws Error, whose message is a cause without a next step.
   static Description decode(std::string_view text);
 };
+
+// Whether a description can hold it: short, printable, relative, and without "..".
+bool is_plain_disk_path(const std::string& path);
 
 // What the daemon keeps about a guest that `run` or `restore` started.
 struct GuestRecord {

@@ -11,6 +11,7 @@
 #include "os/error.h"
 #include "os/process.h"
 #include "vm/accelerator.h"
+#include "vm/firecracker.h"
 #include "vm/initramfs.h"
 #include "vm/kernel_package.h"
 #include "vm/qemu.h"
@@ -187,6 +188,7 @@ std::vector<HostCheck> check_host(const os::Path& root) {
           perform("qemu", check_qemu),
           perform("kernel", check_kernel),
           perform_optional("kvm", check_kvm),
+          perform_optional("firecracker", describe_firecracker),
           perform_optional("fuse", check_fuse),
           perform_optional("fuse2fs", check_fuse2fs),
           perform_optional("resize2fs", check_resize2fs)};

@@ -19,6 +19,9 @@ enum class DiskTransport : std::uint8_t { vhost_user, nbd, file };
 inline constexpr const char* kDiskName = "disk";
 // QMP, or Firecracker's API. Only a machine that can be checkpointed needs it.
 inline constexpr const char* kControlName = "control.sock";
+// For CheckpointSource::serve_files. The memory is read-only, and followed by other bytes.
+inline constexpr const char* kStateName = "state";
+inline constexpr const char* kMemoryName = "memory";
 
 // With less, Debian's kernel dies before it has a console to complain on.
 inline constexpr std::uint64_t kLeastMemory = std::uint64_t{128} << 20U;

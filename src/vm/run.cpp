@@ -22,6 +22,9 @@ GuestCommand command_over(std::vector<std::string> variables, const CommandOptio
 }  // namespace
 
 void check_options(const RunOptions& options) {
+  if (options.on_file && options.vmm != "firecracker") {
+    fail(ErrorCode::invalid, "--file is for Firecracker; add --vmm firecracker, or leave it out");
+  }
   if (options.memory_bytes < kLeastMemory) {
     fail(ErrorCode::invalid, "{} of memory is too little to boot; give --memory {} or more",
          format_size(options.memory_bytes), format_size(kLeastMemory));
@@ -37,7 +40,8 @@ BootPlan plan_boot(const RunOptions& options, const Notice& notice) {
   auto vmm = find_vmm(options.vmm);
   const bool network = options.network.value_or(vmm->has_user_network());
   if (network && !vmm->has_user_network()) {
-    fail(ErrorCode::invalid, "{} has no user-mode network; give --net none", options.vmm);
+    fail(ErrorCode::invalid,
+         "{} has no user-mode network here; give --net none, or see 'lamella doctor'", options.vmm);
   }
   const Kernel kernel = options.kernel ? kernel_at(*options.kernel) : default_kernel(notice);
   os::Fd initramfs = initramfs_file(kernel);

@@ -25,6 +25,8 @@ struct CommandOptions {
 
 struct RunOptions {
   std::string vmm = "qemu";
+  // The disk is a FUSE file, which otherwise it is only for a detached Firecracker.
+  bool on_file = false;
   // Rounded down to whole MiB.
   std::uint64_t memory_bytes = std::uint64_t{1} << 30U;
   unsigned cpus = 1;

@@ -6,6 +6,7 @@
 #include "os/error.h"
 #include "vm/boot_failure.h"
 #include "vm/capture.h"
+#include "vm/firecracker.h"
 #include "vm/qemu.h"
 #include "vm/qemu_capture.h"
 
@@ -21,6 +22,7 @@ struct Driver {
 
 constexpr std::array kDrivers{
     Driver{"qemu", make_qemu_driver, begin_qemu_capture, resume_qemu},
+    Driver{"firecracker", make_firecracker_driver, begin_firecracker_capture, resume_firecracker},
 };
 
 const Driver& driver_named(std::string_view name) {

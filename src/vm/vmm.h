@@ -15,9 +15,8 @@ namespace lamella::vm {
 struct CheckpointSource {
   // Writes it to a blocking descriptor as QEMU's migration stream.
   std::function<void(int fd)> stream_to;
-  // Puts the VMM's state into a file of this name in the machine's directory, and returns the path
-  // of a read-only file that starts with the guest's memory.
-  std::function<os::Path(const std::string& state_name)> serve_files;
+  // Puts it into the machine's directory, as kStateName and kMemoryName.
+  std::function<void()> serve_files;
 };
 
 // Calls throw Error.

@@ -321,7 +321,11 @@ def test_the_demo():
 def test_doctor_changes_nothing_and_names_what_is_missing(lamella):
     report = lamella("doctor")
     assert report["ok"]
-    assert {one["name"] for one in report["checks"] if not one["ok"]} <= {"kvm", "fuse"}
+    assert {one["name"] for one in report["checks"] if not one["ok"]} <= {
+        "kvm",
+        "firecracker",
+        "fuse",
+    }
 
     shutil.copy(BUILD / "lamella", lamella.work)
     done = subprocess.run(

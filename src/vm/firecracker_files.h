@@ -1,0 +1,56 @@
+// The files that a snapshot passes through. Firecracker takes only paths, and may be in a jail, so
+// they are made in its own view of the file system. It may be hostile, so no link is followed
+// there. Everything here throws Error.
+#pragma once
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "os/fd.h"
+#include "os/files.h"
+#include "vm/capture.h"
+
+namespace lamella::vm {
+
+// What a path means to a Firecracker process.
+class FirecrackerView {
+ public:
+  explicit FirecrackerView(ucred process);
+
+  bool is_jailed() const;
+  bool is_same_file(const std::string& theirs, const os::Path& ours) const;
+
+  // A second name for one of its files, in its working directory, until remove_names().
+  std::string add_alias(const std::string& target) const;
+  // Empty if that is not the alias.
+  std::optional<std::string> target_of_alias(const std::string& path) const;
+  // Of all that this class makes, whichever process did.
+  void remove_names() const noexcept;
+
+  struct Scratch {
+    std::string path;
+    os::Fd file;
+  };
+  // An empty file that Firecracker can write: in memory if there is room for `bytes`.
+  Scratch make_scratch(std::string_view use, std::uint64_t bytes) const;
+
+ private:
+  std::string name_for(std::string_view use) const;
+
+  ucred process_;
+  os::Fd root_;
+  os::Fd directory_;
+  // Its /dev/shm, if it has one.
+  os::Fd shared_memory_;
+};
+
+// Whether this empty file will show just the pages that were written to it as data. Where blocks
+// are larger, or zeros become holes, a diff cannot be read back.
+bool keeps_exact_holes(int file);
+
+// A hole is a page that has not changed in a diff, and otherwise a page of zeros.
+void read_memory_file(int file, bool is_diff, MemorySink& memory);
+
+}  // namespace lamella::vm
