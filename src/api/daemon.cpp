@@ -46,6 +46,7 @@ void run_daemon(const host::Root& root, const std::function<void()>& on_ready) {
   spdlog::set_default_logger(spdlog::stderr_logger_mt("daemon"));
   const os::Fd termination = os::catch_termination();
   os::raise_descriptor_limit();
+  host::own_environment();
 
   os::EventLoop loop;
   host::Host host{root, {store::connect, store::without_secrets}};

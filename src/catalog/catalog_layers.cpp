@@ -19,8 +19,8 @@ std::vector<FrozenLayer> Transaction::frozen_layers() {
 }
 
 std::optional<FrozenLayer> Transaction::find_layer(LayerId id) {
-  static const std::string kSql = select_layers("l.id = ? AND l.data_bytes IS NOT NULL");
-  return database_.query(kSql, id).first(read_layer);
+  static const std::string by_id = select_layers("l.id = ? AND l.data_bytes IS NOT NULL");
+  return database_.query(by_id, id).first(read_layer);
 }
 
 void Transaction::add_layer(const FrozenLayer& layer) {
@@ -39,7 +39,7 @@ std::vector<FrozenLayer> Transaction::stack_of(std::optional<SnapshotId> id) {
 
 std::vector<FrozenLayer> Transaction::stack_between(std::optional<LayerId> top,
                                                     std::optional<LayerId> floor) {
-  static const std::string kShortcut = select_layers("l.stands_for = ?");
+  static const std::string shortcut_for = select_layers("l.stands_for = ?");
   // A merged layer is no use if it reaches beneath the floor.
   std::set<std::optional<LayerId>> landings{floor};
   if (floor) {
@@ -48,7 +48,7 @@ std::vector<FrozenLayer> Transaction::stack_between(std::optional<LayerId> top,
   std::vector<FrozenLayer> stack;
   for (auto id = top; id != floor; id = stack.back().below) {
     // Passing the bottom means that the floor has gone.
-    auto layer = database_.query(kShortcut, id).first(read_layer);
+    auto layer = database_.query(shortcut_for, id).first(read_layer);
     if (id && (!layer || (floor && !landings.contains(layer->below)))) layer = find_layer(*id);
     if (!layer) fail(ErrorCode::not_found, "a layer has just been removed or merged; try again");
     stack.push_back(std::move(*layer));

@@ -164,6 +164,7 @@ std::shared_ptr<LazyLayer> LayerFiles::lazy(LayerId id) {
 std::vector<std::shared_ptr<LazyLayer>> LayerFiles::open_lazy_layers() {
   const std::scoped_lock lock{lazy_mutex_};
   std::vector<std::shared_ptr<LazyLayer>> layers;
+  layers.reserve(lazy_.size());
   for (const auto& [id, layer] : lazy_) layers.push_back(layer);
   return layers;
 }

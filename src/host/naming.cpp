@@ -60,14 +60,14 @@ catalog::Disk fork_of(const catalog::Snapshot& snapshot, const std::string& name
 }
 
 catalog::Policy inherited_policy(const catalog::Snapshot& source, const std::string& name,
-                                 catalog::Policy wanted) {
+                                 const catalog::Policy& wanted) {
   const std::string& owner = source.policy.tenant;
   if (!owner.empty() && !wanted.tenant.empty() && owner != wanted.tenant) {
     fail(ErrorCode::invalid,
          "'{}' belongs to the tenant '{}', and tenants share nothing; export and import it", name,
          owner);
   }
-  return {owner.empty() ? std::move(wanted.tenant) : owner, source.policy.local || wanted.local};
+  return {owner.empty() ? wanted.tenant : owner, source.policy.local || wanted.local};
 }
 
 void tag(Host& host, const std::string& ref, const std::string& name, bool replace) {

@@ -23,7 +23,7 @@ catalog::Disk fork_of(const catalog::Snapshot& snapshot, const std::string& name
 
 // The policy of a disk that starts as `source` and asks for `wanted`. Refuses another tenant's.
 catalog::Policy inherited_policy(const catalog::Snapshot& source, const std::string& name,
-                                 catalog::Policy wanted);
+                                 const catalog::Policy& wanted);
 
 void tag(Host& host, const std::string& ref, const std::string& name, bool replace);
 // All or none. What is attached is detached.

@@ -95,7 +95,7 @@ std::optional<catalog::Snapshot> already_here(catalog::Transaction& transaction,
   const auto disk = transaction.find_disk(ref.name);
   const auto named = transaction.find_name(ref.name);
   if (const auto id = disk ? disk->parent : named ? std::optional{named->snapshot} : std::nullopt) {
-    const catalog::Snapshot snapshot = transaction.snapshot(*id);
+    catalog::Snapshot snapshot = transaction.snapshot(*id);
     if (ref.disk == disk.has_value() && holds_the_same(transaction, snapshot, manifest))
       return snapshot;
   }

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
 #include <vector>
 
 namespace lamella::host {
@@ -16,10 +17,15 @@ store::Environment environment_of(std::span<const std::string> entries) {
   return environment;
 }
 
-store::Environment own_environment() {
-  std::vector<std::string> entries;
-  for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
-  return environment_of(entries);
+const store::Environment& own_environment() {
+  static const store::Environment environment = [] {
+    std::vector<std::string> entries;
+    for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
+    for (const char* name : {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"})
+      ::unsetenv(name);
+    return environment_of(entries);
+  }();
+  return environment;
 }
 
 }  // namespace lamella::host

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "host/sweep.h"
 
@@ -31,9 +32,9 @@ class LayerTree {
   void add_name_on(LayerId top) { ++nodes_.at(top).names_on; }
   // After the last name is added.
   void count_readers() {
-    for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
-      (*node)->readers += (*node)->names_on;
-      if ((*node)->below != nullptr) (*node)->below->readers += (*node)->readers;
+    for (Node* node : std::views::reverse(order_)) {
+      node->readers += node->names_on;
+      if (node->below != nullptr) node->below->readers += node->readers;
     }
   }
 

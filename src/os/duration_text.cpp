@@ -23,8 +23,8 @@ std::chrono::milliseconds parse_duration(std::string_view text) {
   constexpr double kTenYears = 3653 * 86400e3;
 
   double number = -1;
-  const char* end = text.data() + text.size();
-  std::string unit{std::from_chars(text.data(), end, number, std::chars_format::fixed).ptr, end};
+  std::string unit{std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed).ptr,
+                   text.end()};
   std::erase(unit, ' ');
   std::ranges::transform(unit, unit.begin(),
                          [](unsigned char letter) { return std::tolower(letter); });

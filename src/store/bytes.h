@@ -2,7 +2,6 @@
 #pragma once
 #include <array>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -63,7 +62,7 @@ class ByteReader {
   template <Plain Item>
   Item read() {
     Item item;
-    std::memcpy(&item, take(sizeof item).data(), sizeof item);
+    take(sizeof item).copy(reinterpret_cast<char*>(&item), sizeof item);
     return item;
   }
   template <Plain Item>

@@ -37,8 +37,8 @@ CollectorLock::CollectorLock(Link link, const std::string& host) : link_(std::mo
 CollectorLock::~CollectorLock() {
   try {
     if (version_) release();
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): our next collection takes over.
+  } catch (const std::exception&) {
+    return;  // Our next collection takes over.
   }
 }
 

@@ -15,14 +15,14 @@ constexpr int kLevel = 3;
 }  // namespace
 
 std::string compress(std::string_view bytes, Checksum checksum) {
-  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> kContext{
-      ZSTD_createCCtx(), ZSTD_freeCCtx};
-  if (!kContext) throw std::bad_alloc{};
-  ZSTD_CCtx_setParameter(kContext.get(), ZSTD_c_compressionLevel, kLevel);
-  ZSTD_CCtx_setParameter(kContext.get(), ZSTD_c_checksumFlag, checksum == Checksum::added ? 1 : 0);
+  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context{ZSTD_createCCtx(),
+                                                                                  ZSTD_freeCCtx};
+  if (!context) throw std::bad_alloc{};
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, kLevel);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, checksum == Checksum::added ? 1 : 0);
   std::string frame(ZSTD_compressBound(bytes.size()), '\0');
   const std::size_t size =
-      ZSTD_compress2(kContext.get(), frame.data(), frame.size(), bytes.data(), bytes.size());
+      ZSTD_compress2(context.get(), frame.data(), frame.size(), bytes.data(), bytes.size());
   if (ZSTD_isError(size) != 0) {
     fail(ErrorCode::failed, "cannot compress: {}; free some memory", ZSTD_getErrorName(size));
   }
@@ -31,15 +31,15 @@ std::string compress(std::string_view bytes, Checksum checksum) {
 }
 
 std::string decompress(std::string_view frame, std::size_t most_bytes) {
-  thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> kContext{
-      ZSTD_createDCtx(), ZSTD_freeDCtx};
-  if (!kContext) throw std::bad_alloc{};
+  thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context{ZSTD_createDCtx(),
+                                                                                  ZSTD_freeDCtx};
+  if (!context) throw std::bad_alloc{};
   // The codes for an unknown size and for an error are huge.
   const auto size = ZSTD_getFrameContentSize(frame.data(), frame.size());
   expect_well_formed(size <= most_bytes);
   std::string bytes(size, '\0');
   expect_well_formed(
-      ZSTD_decompressDCtx(kContext.get(), bytes.data(), size, frame.data(), frame.size()) == size);
+      ZSTD_decompressDCtx(context.get(), bytes.data(), size, frame.data(), frame.size()) == size);
   return bytes;
 }
 

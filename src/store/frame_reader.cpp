@@ -201,12 +201,12 @@ std::optional<Damaged> damage_in(const std::exception_ptr& failure) try {
 std::vector<ReadFailure> read_blocks(
     const Link& link, IndexReader& indexes, const BlockRead& read,
     const std::function<void(block::BlockIndex, std::span<const std::byte>)>& deliver) {
-  static const FramesAtHand kNone;
+  const FramesAtHand none;
   std::vector<ReadFailure> failures;
   std::vector<Piece> pieces = pieces_for(link, indexes, read, failures);
   for (int relocations = 0; !pieces.empty(); ++relocations) {
     const auto causes =
-        read_pieces(link, pieces, read.at_hand != nullptr ? *read.at_hand : kNone, deliver);
+        read_pieces(link, pieces, read.at_hand != nullptr ? *read.at_hand : none, deliver);
     std::vector<Piece> moved;
     for (std::size_t i = 0; i < pieces.size(); ++i) {
       if (causes[i]) indexes.forget(*pieces[i].leaf);

@@ -91,8 +91,9 @@ std::string encode_extents(std::vector<block::Extent> extents) {
   std::string bytes;
   for (auto next = extents.begin(); next != extents.end();) {
     block::Extent merged = *next;
-    while (++next != extents.end() && next->first <= merged.end)
+    for (; next != extents.end() && next->first <= merged.end; ++next) {
       merged.end = std::max(merged.end, next->end);
+    }
     append(bytes, static_cast<std::uint32_t>(merged.first));
     append(bytes, static_cast<std::uint32_t>(merged.count()));
   }

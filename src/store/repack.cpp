@@ -70,6 +70,7 @@ void redirect_places(Census& census, const Moves& moves) {
   for (const auto& [key, old] : census.places()) {
     const std::string tenant = Unit::of(key)->tenant;
     std::vector<Moves::const_iterator> by_number;
+    by_number.reserve(old.packs.size());
     for (const std::string& id : old.packs) by_number.push_back(moves.find(pack_key(tenant, id)));
     if (std::ranges::count(by_number, moves.end()) == std::ssize(by_number)) continue;
     Places places;

@@ -54,7 +54,6 @@ def test_the_store_grows_by_what_changed(fleet):
     fill(two, "e", size, 1)
     two("snapshot", "e@same", "--wait", "store")
     assert fleet.stored_bytes() - more < size // 100
-    print(base, more - base, fleet.stored_bytes() - more)
 
     two("pull", "d@more")
     assert digest(two, "d@more") == digest(one, "d@more")
@@ -330,13 +329,14 @@ def test_tenants_share_no_block_and_a_purge_leaves_none(fleet):
     one("tag", "a", "tagged")
     one.attach_nbd("tagged")
     one("tag", "base", "tagged", "--replace")
+    (fleet.store / ".staging" / "left-by-a-crash").write_bytes(own)
     foreseen = one("purge", "--tenant", "acme", "--dry-run")
     with connected(one.attach_nbd("a")):
         assert "--force" in one.refuses("purge", "--tenant", "acme")
     assert one("purge", "--tenant", "acme") == foreseen | {"dry_run": False}
     assert one.names() == ["b", "b@s", "base", "tagged"] and remote_names(one) == ["b@s"]
     traces = (own[:4096], hashlib.sha256(own[:4096]).digest())
-    for path in (*fleet.objects(), *one.root.rglob("*")):
+    for path in (*fleet.store.rglob("*"), *one.root.rglob("*")):
         assert not path.is_file() or not any(trace in path.read_bytes() for trace in traces), path
     assert fleet.objects("tenants/acme/**/*") == []
     assert StoreReader(fleet.store).read("b@s").startswith(secret)

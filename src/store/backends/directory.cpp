@@ -106,10 +106,11 @@ class DirectoryBackend final : public Backend {
   void list(const std::string& directory, const std::function<void(const Listed&)>& visit,
             const Patience& patience) override {
     check_directory(directory);
+    // What a crashed put left shows in no listing, so whoever lists in order to delete would miss
+    // it.
     Attempts attempts = start("list", directory, patience);
-    const Entries entries = attempts.run([&] { return entries_of(enter(attempts), directory); });
-    for (const Listed& object : entries.objects) visit(object);
-    for (const std::string& inner : entries.directories) list(inner, visit, patience);
+    attempts.run([&] { enter(attempts).sweep_staging(); });
+    walk(directory, visit, patience);
   }
 
   std::string place_of(const std::string& key) const override {
@@ -171,6 +172,14 @@ class DirectoryBackend final : public Backend {
     }
     confirm(store);
     return entries;
+  }
+
+  void walk(const std::string& directory, const std::function<void(const Listed&)>& visit,
+            const Patience& patience) {
+    Attempts attempts = start("list", directory, patience);
+    const Entries entries = attempts.run([&] { return entries_of(enter(attempts), directory); });
+    for (const Listed& object : entries.objects) visit(object);
+    for (const std::string& inner : entries.directories) walk(inner, visit, patience);
   }
 
   void sweep_if_due(const StoreDirectory& store) {
