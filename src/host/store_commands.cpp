@@ -71,6 +71,7 @@ void set_store(Host& host, const Remote::Change& change) {
   if (host.supply) host.supply->connect_all();
   host.publisher->wake();
   host.upkeep->evictor.wake();
+  host.upkeep->courier.wake();
 }
 
 void unset_store(Host& host, const Progress& progress) {
