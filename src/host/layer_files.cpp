@@ -229,9 +229,9 @@ void LayerFiles::remove(const std::vector<LayerId>& ids) {
   changed_.notify_all();
 }
 
-void LayerFiles::await_removals(std::chrono::milliseconds patience) {
+bool LayerFiles::await_removals(std::chrono::milliseconds patience) {
   std::unique_lock lock{mutex_};
-  changed_.wait_for(lock, patience, [this] { return doomed_.empty(); });
+  return changed_.wait_for(lock, patience, [this] { return doomed_.empty(); });
 }
 
 // On a stop it finishes the queue first. What a crash leaves, the next start finds with list().

@@ -93,7 +93,8 @@ class LayerFiles {
   void drop_working_state(LayerId id) const noexcept;
   // In the background, since unlinking a scattered file takes seconds.
   void remove(const std::vector<LayerId>& ids);
-  void await_removals(std::chrono::milliseconds patience);
+  // False if some are left.
+  bool await_removals(std::chrono::milliseconds patience);
   // The layers that have any file here.
   std::vector<LayerId> list() const;
 

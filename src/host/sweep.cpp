@@ -130,7 +130,7 @@ Swept collect_host(Host& host, bool dry_run, const Progress& progress) {
       }
     }
   }
-  host.layers.await_removals(std::chrono::minutes{1});
+  while (!host.layers.await_removals(std::chrono::milliseconds{100})) progress(0, 1);
   return swept;
 }
 
