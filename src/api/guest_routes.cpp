@@ -110,9 +110,15 @@ Json post_restore_files(const Call& call) {
 Json post_restore_prepare(const Call& call) {
   const Fields fields{call.body, {"ref", "memory", "name", "directory", "owner", "mode"}};
   const os::Path directory = os::resolved(fields.path("directory"));
-  const auto attachment = host::prepare_directory(
-      call.host, checkpoint_in(call, fields), fields.text("name"), directory,
-      os::parse_ownership(fields.maybe_text("owner"), fields.maybe_text("mode")));
+  const auto checkpoint = checkpoint_in(call, fields);
+  const auto ownership = os::parse_ownership(fields.maybe_text("owner"), fields.maybe_text("mode"));
+  const auto name = fields.maybe_text("name");
+  if (!name) {  // Asked before the disk is made, or replaced.
+    host::check_directory(call.host, checkpoint, directory, ownership);
+    return Json::object();
+  }
+  const auto attachment =
+      host::prepare_directory(call.host, checkpoint, *name, directory, ownership);
   return {{"path", attachment.path}, {"load", Json(vm::firecracker_load_request())}};
 }
 

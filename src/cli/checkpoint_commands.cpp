@@ -67,6 +67,9 @@ class Restore {
   void start_guests() {
     const vm::MachineSettings settings = own_settings();
     const auto vmm = suitable_vmm();
+    if (settings.network && !vmm->has_user_network()) {
+      refuse("it has a network, and this host lacks something for one (see 'lamella doctor')");
+    }
     const Json disks = make_disks();
     // Each guest's process does the same, in case this one is killed.
     OnExit undo{[&] {
@@ -115,13 +118,13 @@ class Restore {
 
   // For a Firecracker that the user starts, with this for its working directory or its jail.
   void prepare_for_firecracker(const os::Path& directory) {
+    Json request =
+        with_ownership({{"ref", options_.ref}, {"memory", memory_}, {"directory", directory}});
+    session_.api.post("/v1/restore/prepare", request);  // Without a name it only checks.
     Json disk = make_disks().at(0);
     OnExit undo{[&] { remove_if_new(disk); }};
-    const Json served =
-        session_.api.post("/v1/restore/prepare", with_ownership({{"ref", options_.ref},
-                                                                 {"memory", memory_},
-                                                                 {"name", disk["name"]},
-                                                                 {"directory", directory}}));
+    request["name"] = disk["name"];
+    const Json served = session_.api.post("/v1/restore/prepare", request);
     undo.dismiss();
     disk.update({{"vmm", saved_.vmm}, {"vmm_version", saved_.vmm_version}});
     disk.update(served);

@@ -121,6 +121,8 @@ TakenCheckpoint take_checkpoint(Host& host, const CheckpointRequest& request,
   const std::string disk = catalog::Ref::parse(request.ref).base;
   const auto lock = host.locks.lock({disk});
   const Subject subject = find_subject(host, disk, request);
+  // Before the VMM hears of it, since even a failed checkpoint disturbs the guest.
+  if (request.ref != disk) host.catalog.begin().require_unused(request.ref);
   const MemoryBase base = find_memory_base(host, subject);
   MemoryLayer memory{host, base.memory, progress};
   Hold hold{subject,

@@ -66,9 +66,12 @@ void put_restore_files(Host& host, const OpenCheckpoint& checkpoint, const Attac
 void make_passable_directories(const os::Path& path) {
   if (std::filesystem::exists(path)) return;
   make_passable_directories(path.parent_path());
-  if (::mkdir(path.c_str(), 0755) != 0 && errno != EEXIST)
+  if (::mkdir(path.c_str(), 0755) == 0) {
+    os::give_file(os::open_file(path, O_PATH | O_DIRECTORY | O_NOFOLLOW).get(), {.mode = 0755},
+                  path);
+  } else if (errno != EEXIST) {
     fail_errno("cannot create {}", path.native());
-  ::chmod(path.c_str(), 0755);
+  }
 }
 
 void require_room_in(const Root& root, const os::Path& directory, const os::Path& disk_path) {
@@ -97,15 +100,21 @@ void serve_to_guest(Host& host, const OpenCheckpoint& checkpoint, const std::str
   put_restore_files(host, checkpoint, guest->attachment, guest->directory, false);
 }
 
-Attachment prepare_directory(Host& host, const OpenCheckpoint& checkpoint, const std::string& disk,
-                             const os::Path& directory, const os::Ownership& ownership) {
+void check_directory(const Host& host, const OpenCheckpoint& checkpoint, const os::Path& directory,
+                     const os::Ownership& ownership) {
   if (checkpoint.description.disk_path.empty()) {
     fail(ErrorCode::unsupported, "{} loads no checkpoint from files; use 'lamella restore'",
          checkpoint.description.vmm);
   }
+  os::check_ownership(ownership);
+  require_room_in(host.root, directory, directory / checkpoint.description.disk_path);
+}
+
+Attachment prepare_directory(Host& host, const OpenCheckpoint& checkpoint, const std::string& disk,
+                             const os::Path& directory, const os::Ownership& ownership) {
   const os::Path disk_path = directory / checkpoint.description.disk_path;
   const auto guard = host.locks.lock({disk, disk_path, directory / vm::kStateName});
-  require_room_in(host.root, directory, disk_path);
+  check_directory(host, checkpoint, directory, ownership);
   make_passable_directories(disk_path.parent_path());
   Attachment attachment = attach_locked(host,
                                         {.ref = disk,

@@ -14,6 +14,10 @@ namespace lamella::host {
 void serve_to_guest(Host& host, const OpenCheckpoint& checkpoint, const std::string& disk,
                     pid_t keeper);
 
+// Throws what prepare_directory() would for these, and changes nothing.
+void check_directory(const Host& host, const OpenCheckpoint& checkpoint, const os::Path& directory,
+                     const os::Ownership& ownership);
+
 // Attaches the disk in `directory`, where the state expects it, with the memory and the state
 // beside it. They go when the disk is detached.
 Attachment prepare_directory(Host& host, const OpenCheckpoint& checkpoint, const std::string& disk,

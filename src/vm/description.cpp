@@ -104,8 +104,9 @@ Description Description::decode(std::string_view text) {
       .state_bytes = number_field(document, "state_bytes", 1, kLargestState)};
   if (description.ram_bytes % kPageBytes != 0) refuse_field("ram_bytes");
   if (document.contains("disk_path")) {
-    const Document& path = document["disk_path"];
-    if (!path.is_string() || (path != "" && !is_plain_disk_path(path))) refuse_field("disk_path");
+    if (!document["disk_path"].is_string()) refuse_field("disk_path");
+    const std::string path = document["disk_path"];
+    if (!path.empty() && !is_plain_disk_path(path)) refuse_field("disk_path");
     description.disk_path = path;
   }
   if (const Document& object = field(document, "machine"); !object.is_null()) {

@@ -60,6 +60,17 @@ void point_drive_at(const FirecrackerApi& api, const std::string& id, const std:
   api.patch("/drives/" + id, {{"drive_id", id}, {"path_on_host", path}});
 }
 
+// If the daemon died within a snapshot, the drive still has its alias for a path.
+void undo_alias(const FirecrackerApi& api, const nlohmann::json& drives,
+                const FirecrackerView& view) {
+  for (const nlohmann::json& drive : drives) {
+    if (!drive.contains("path_on_host") || !drive["path_on_host"].is_string()) continue;
+    if (const auto target = view.target_of_alias(drive["path_on_host"])) {
+      point_drive_at(api, drive.at("drive_id"), *target);
+    }
+  }
+}
+
 class FirecrackerCapture final : public Capture {
  public:
   explicit FirecrackerCapture(const CaptureOptions& options)
@@ -122,6 +133,8 @@ class FirecrackerCapture final : public Capture {
     if (!was_running_ && instance.at("state") != "Paused") {
       fail(ErrorCode::invalid, "that Firecracker has not started its guest; start it first");
     }
+    // Nobody clears up behind a daemon that dies while it saves a paused guest.
+    if (!undisturbed_) undo_alias(api_, api_.get("/vm/config").at("drives"), view_);
     const nlohmann::json config = api_.get("/vm/config");
     drive_ = find_drive(config.at("drives"), view_, disk);
     saved_path_ = beneath_the_vmm(drive_.path, view_);
@@ -180,17 +193,6 @@ void reset_vsock(const FirecrackerApi& api) {
   try {
     api.put("/snapshot/create", {{"snapshot_path", "/"}, {"mem_file_path", "/"}});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): as intended.
-  }
-}
-
-// If the daemon died within a snapshot, the drive still has its alias for a path.
-void undo_alias(const FirecrackerApi& api, const nlohmann::json& drives,
-                const FirecrackerView& view) {
-  for (const nlohmann::json& drive : drives) {
-    if (!drive.contains("path_on_host") || !drive["path_on_host"].is_string()) continue;
-    if (const auto target = view.target_of_alias(drive["path_on_host"])) {
-      point_drive_at(api, drive.at("drive_id"), *target);
-    }
   }
 }
 

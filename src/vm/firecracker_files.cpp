@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <utility>
 #include <vector>
 
 #include "os/error.h"
@@ -143,7 +144,10 @@ bool keeps_exact_holes(int file) {
   // Even those may have huge pages or clusters, which three pages never fill.
   constexpr off_t kHugePage = off_t{2} << 20U;
   const std::string zeros(3 * kPageBytes, '\0');
-  const bool exact = ::ftruncate(file, 3 * kHugePage) == 0 &&
+  // A tmpfs that just now lacks a huge page passes that test, but owns up in its block size.
+  struct stat status{};
+  const bool exact = ::ftruncate(file, 3 * kHugePage) == 0 && ::fstat(file, &status) == 0 &&
+                     std::cmp_equal(status.st_blksize, kPageBytes) &&
                      ::pwrite(file, zeros.data(), zeros.size(), kHugePage) == std::ssize(zeros) &&
                      ::fdatasync(file) == 0 && ::lseek(file, 0, SEEK_DATA) == kHugePage &&
                      ::lseek(file, kHugePage, SEEK_HOLE) == kHugePage + std::ssize(zeros);
