@@ -85,7 +85,7 @@ class Restore {
                     .memory = memory_,
                     .owns_disk = disk["replaced"] == false});
     }
-    std::vector<Json> running = guests.release();
+    std::vector<Json> running = release(guests, disks);
     undo.dismiss();
     auto disk = disks.begin();
     for (Json& guest : running) {
@@ -146,6 +146,21 @@ class Restore {
     if (options_.owner) request["owner"] = *options_.owner;
     if (options_.mode) request["mode"] = *options_.mode;
     return request;
+  }
+
+  static std::vector<Json> release(DetachedGuests& guests, const Json& disks) {
+    try {
+      return guests.release();
+    } catch (const Error& error) {
+      std::string message = error.what();
+      for (const Json& disk : disks) {
+        if (disk["replaced"] == false) continue;
+        message +=
+            fmt::format("; '{}' is stopped and rolled back", disk["name"].get<std::string>());
+        if (disk["saved"].is_string()) message += ", and was " + disk["saved"].get<std::string>();
+      }
+      throw Error(error.code(), message);
+    }
   }
 
   vm::MachineSettings own_settings() const {

@@ -1,5 +1,7 @@
 #include "host/checkpoints.h"
 
+#include <thread>
+
 #include "catalog/names.h"
 #include "host/guests.h"
 #include "host/memory_layer.h"
@@ -96,6 +98,22 @@ MemoryBase find_memory_base(Host& host, const Subject& subject) {
   }
 }
 
+// The supervisor cannot replace a dead worker while we hold the disk's lock, and both the guest and
+// its VMM's flush would wait for one.
+std::jthread watch_worker(Host& host, const Attachment& attachment) {
+  return std::jthread{[&host, attachment](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      try {
+        host.workers.ensure_running(attachment);
+      } catch (const std::exception& error) {
+        host.workers.report_failure(attachment, error.what());
+        return;
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds{10});
+    }
+  }};
+}
+
 // The VMM for the length of one checkpoint. Unless the guard is dismissed, the guest is resumed.
 struct Hold {
   Hold(const Subject& subject, const vm::CaptureOptions& options)
@@ -141,6 +159,7 @@ TakenCheckpoint take_checkpoint(Host& host, const CheckpointRequest& request,
   vm::Captured captured;
 
   const auto save = [&](const std::function<void()>& cut) {
+    const std::jthread watcher = watch_worker(host, subject.attachment);
     // A VMM forgets what was dirty when it saves, so from here on the old mark is wrong.
     store_memory_mark(host.root, subject.attachment,
                       {base.memory ? std::optional{base.memory->id} : std::nullopt});
@@ -167,8 +186,8 @@ TakenCheckpoint take_checkpoint(Host& host, const CheckpointRequest& request,
     store_memory_mark(host.root, subject.attachment, {taken.memory.id, captured.mark});
     return taken;
   }
-  hold.release();
   subject.guest ? cut_power(host, *subject.guest) : capture.end_guest();
+  hold.release();
   return taken;
 }
 

@@ -99,6 +99,11 @@ void stop_guest(Host& host, const std::string& disk, bool force, const Progress&
 
 void cut_power(Host& host, const Guest& guest) {
   if (!host.catalog.begin().attachment_at(guest.attachment.path)) return;
+  kill_guest(host, guest);
+  end_attachment(host, guest.attachment, true);
+}
+
+void kill_guest(Host& host, const Guest& guest) {
   if (const auto keeper = keeper_of(host, guest); keeper && !keeper->ends_within({})) {
     // The VMM dies with its keeper. We only wait for it, so a stale pid does no harm.
     const auto vmm =
@@ -107,7 +112,6 @@ void cut_power(Host& host, const Guest& guest) {
     keeper->ends_within(kKeeperPatience);
     if (vmm) vmm->ends_within(kKeeperPatience);
   }
-  end_attachment(host, guest.attachment, true);
 }
 
 Copied copy_into_guest(const Guest& guest, const CopyIn& request, const Progress& progress) {

@@ -31,6 +31,8 @@ void record_guest(Host& host, const std::string& disk, pid_t keeper, const vm::G
 void stop_guest(Host& host, const std::string& disk, bool force, const Progress& progress);
 // The same by force. Needs the disk's lock.
 void cut_power(Host& host, const Guest& guest);
+// The first half of that: the disk stays attached for as long as the lock is held.
+void kill_guest(Host& host, const Guest& guest);
 
 Copied copy_into_guest(const Guest& guest, const CopyIn& request, const Progress& progress);
 

@@ -8,6 +8,7 @@
 #include "host/guests.h"
 #include "host/naming.h"
 #include "host/pictures.h"
+#include "os/on_exit.h"
 #include "vm/qemu_stream.h"
 
 namespace lamella::host {
@@ -32,15 +33,35 @@ bool is_to_be_replaced(Host& host, const std::string& name, const RestoreRequest
 }
 
 RestoredDisk replace_disk(Host& host, const std::string& name, const RestoreRequest& request) {
+  std::optional<std::string> saved;
   {
     const auto guard = host.locks.lock({name});
-    if (const auto guest = guest_on(host, name)) cut_power(host, *guest);
+    const auto guest = guest_on(host, name);
+    if (guest && guest->attachment.throwaway && !request.discard) {
+      kill_guest(host, *guest);
+      saved = save_abandoned(host, name);
+    }
+    if (guest) cut_power(host, *guest);
   }
   if (host.catalog.begin().find_disk(name)) {
     return {name, false, roll_back_to(host, name, request.ref, request.discard)};
   }
   create_disks(host, {name}, request.ref, std::nullopt);  // It was a throwaway fork.
-  return {name};
+  return {name, false, saved};
+}
+
+// QEMU will need all of it, so a store that is out of reach should show before a guest is ended.
+void fetch_memory(Host& host, const OpenCheckpoint& checkpoint) {
+  const auto stack = host.catalog.begin().stack_of(checkpoint.memory.id);
+  if (checkpoint.description.vmm != "qemu" ||
+      std::ranges::none_of(stack, &catalog::FrozenLayer::lazy)) {
+    return;
+  }
+  const auto memory = open_snapshot(host, checkpoint.memory.id);
+  std::vector<std::byte> chunk(std::size_t{4} << 20U);
+  for (std::uint64_t at = 0; at < memory->size(); at += chunk.size()) {
+    memory->read(at, std::span{chunk}.first(std::min(chunk.size(), memory->size() - at)));
+  }
 }
 
 }  // namespace
@@ -95,13 +116,21 @@ std::vector<RestoredDisk> make_restored_disks(Host& host, const RestoreRequest& 
   for (const std::string& name : request.names) {
     if (!is_to_be_replaced(host, name, request)) fresh.push_back(name);
   }
+  if (fresh.size() < request.names.size()) fetch_memory(host, open_checkpoint(host, request.ref));
   if (!fresh.empty()) create_disks(host, fresh, request.ref, std::nullopt);
+  OnExit undo{[&] {
+    try {
+      if (!fresh.empty()) remove_names(host, fresh, false);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first failure is told.
+    }
+  }};
   std::vector<RestoredDisk> disks;
   disks.reserve(request.names.size());
   for (const std::string& name : request.names) {
     const bool is_new = std::ranges::find(fresh, name) != fresh.end();
     disks.push_back(is_new ? RestoredDisk{name} : replace_disk(host, name, request));
   }
+  undo.dismiss();
   return disks;
 }
 

@@ -195,14 +195,29 @@ catalog::Snapshot still_picture(Host& host, const std::string& ref) {
     if (named.snapshot) return *named.snapshot;
     if (named.disk->parent && !named.disk->live_layer) {
       const auto parent = transaction.snapshot(*named.disk->parent);
-      if (parent.size_bytes == named.disk->size_bytes && parent.policy == named.disk->policy)
+      // A picture of a disk must not bring a checkpoint's memory along.
+      if (parent.size_bytes == named.disk->size_bytes && parent.policy == named.disk->policy &&
+          !transaction.checkpoint_of(parent.id)) {
         return parent;
+      }
     }
     cut.emplace(cut_for(transaction, ref));
   }
   finish_interrupted(host, *cut);
   cut_and_commit(host, {&*cut, 1});
   return cut->taken.snapshot;
+}
+
+std::string save_abandoned(Host& host, const std::string& disk) {
+  Cut cut = [&] {
+    auto transaction = host.catalog.begin();
+    Cut named = cut_for(transaction, disk);
+    named.name = unused_name(transaction, disk, "before-rollback-");
+    return named;
+  }();
+  finish_interrupted(host, cut);
+  cut_and_commit(host, {&cut, 1});
+  return cut.name;
 }
 
 std::optional<std::string> roll_back(Host& host, const std::string& ref, bool discard) {

@@ -33,6 +33,9 @@ TakenSnapshot take_snapshot_with(Host& host, const std::string& ref, const Snaps
 // `ref`, and lasts at least as long as that is held.
 catalog::Snapshot still_picture(Host& host, const std::string& ref);
 
+// Saves what a disk holds as a rollback would, and returns the name. Needs the disk's lock.
+std::string save_abandoned(Host& host, const std::string& disk);
+
 // Returns the name under which the abandoned state was saved, unless `discard`.
 std::optional<std::string> roll_back(Host& host, const std::string& ref, bool discard);
 // The same to any snapshot.

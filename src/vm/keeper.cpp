@@ -17,6 +17,8 @@ namespace {
 // Patience is counted in ticks that we were awake for, so that a suspended host is no failure.
 constexpr std::chrono::milliseconds kKeeperTick{1000};
 constexpr int kKeeperSilentTicks = 60;
+constexpr int kTicksToAnswer = 180;
+constexpr int kTicksToUnmount = 900;
 constexpr std::chrono::milliseconds kReconnectDelay{10};
 constexpr std::chrono::seconds kLingering{5};
 // Each takes up to four of init's 1,024 descriptors.
@@ -224,7 +226,7 @@ void Keeper::tell(Client& client, Frame frame) {
 
 void Keeper::request_stop() {
   if (std::exchange(stop_requested_, true)) return;
-  silent_ticks_ = 0;
+  silent_ticks_ = waiting_ticks_ = 0;
   if (stage_ == Stage::running) link_.send(FrameKind::stop);
 }
 
@@ -247,7 +249,14 @@ void Keeper::tick() {
     give_up("the disk was detached under the guest; what it had not synced is lost");
     return;
   }
-  // A large sync may take any time.
+  if ((stop_requested_ || !is_ready_) &&
+      ++waiting_ticks_ > (stage_ == Stage::stopping ? kTicksToUnmount : kTicksToAnswer)) {
+    give_up(
+        fmt::format("the guest did not {} in time, and was ended; what it had not synced is lost",
+                    stop_requested_ ? "stop" : "get ready"));
+    return;
+  }
+  // A guest is silent while it syncs.
   if (stage_ == Stage::stopping || (options_.detached && is_ready_ && !stop_requested_)) return;
   if (++silent_ticks_ > kKeeperSilentTicks) {
     give_up(machine_.explain_failure(stage_ != Stage::starting));

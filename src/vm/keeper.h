@@ -82,6 +82,8 @@ class Keeper {
   std::optional<std::string> failure_;
   std::chrono::steady_clock::time_point next_tick_;
   int silent_ticks_ = 0;
+  // Since the start or the request to stop, whatever the guest has said meanwhile.
+  int waiting_ticks_ = 0;
 };
 
 }  // namespace lamella::vm

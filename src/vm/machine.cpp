@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 
 #include "os/error.h"
 #include "vm/boot_failure.h"
@@ -53,6 +54,15 @@ std::string Machine::explain_failure(bool booted) {
   console_.pump();
   log_.pump();
   return vm::explain_failure(console_.text(), log_.text(), status, booted, title_);
+}
+
+std::vector<std::string> vmm_environment() {
+  std::vector<std::string> environment;
+  for (const char* name : {"PATH", "TMPDIR", "LD_LIBRARY_PATH", "QEMU_MODULE_DIR"}) {
+    if (const char* value = std::getenv(name))
+      environment.push_back(std::string{name} + '=' + value);
+  }
+  return environment;
 }
 
 Pipe make_pipe() {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "os/fd.h"
 #include "os/files.h"
@@ -100,6 +101,9 @@ class Machine {
   Tail log_;
   std::function<os::Fd()> connect_port_;
 };
+
+// The little of ours that a VMM gets, since a guest may take it over: no credentials.
+std::vector<std::string> vmm_environment();
 
 struct SocketPair {
   // Non-blocking.

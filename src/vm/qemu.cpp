@@ -48,6 +48,7 @@ std::unique_ptr<Machine> spawn_qemu(const Qemu& qemu, const MachineSpec& spec, i
       .descriptors = {-1, log.theirs.get(), log.theirs.get(), port.theirs.get(),
                       console.theirs.get(), payload, control.get()},
       .directory = spec.directory,
+      .environment = vmm_environment(),
       .own_session = true,
       .dies_with_parent = true,
   });
@@ -86,8 +87,13 @@ class QemuDriver final : public Vmm {
     stream.reader = {};
     try {
       source.stream_to(stream.writer.get());
+      stream.writer = {};  // Or QEMU would wait for the rest of a state that is cut short.
       Qmp qmp{spec.directory / kControlName};
+      const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes{2};
       while (qmp.run_state() == "inmigrate") {
+        if (std::chrono::steady_clock::now() > deadline) {
+          fail(ErrorCode::failed, "QEMU does not finish loading the checkpoint");
+        }
         std::this_thread::sleep_for(std::chrono::milliseconds{2});
       }
       qmp.run("cont");

@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <chrono>
@@ -47,7 +48,7 @@ nlohmann::json await_migration(Qmp& qmp) {
     nlohmann::json migration = qmp.ask("query-migrate");
     if (is_over(qmp, migration) && qmp.run_state() != "finish-migrate") return migration;
     if (std::chrono::steady_clock::now() > deadline) {
-      fail(ErrorCode::failed, "QEMU does not finish its migration; check it through its monitor");
+      fail(ErrorCode::busy, "QEMU does not finish its migration; check it through its monitor");
     }
     std::this_thread::sleep_for(std::chrono::milliseconds{1});
   }
@@ -65,6 +66,8 @@ class QemuCapture final : public Capture {
     uses_kvm_ = qmp_.flag_in(qmp_.ask("query-kvm"), "enabled");
     was_running_ = qmp_.run_state() == "running";
     require_plain_migration();
+    const bool is_ours = options.control_socket == options.disk.parent_path() / kControlName;
+    if (!is_ours) require_disk(options.disk);
     const std::uint64_t memory =
         qmp_.number_in(qmp_.ask("query-memory-size-summary"), "base-memory");
     // Leaves room for hot-plugged and video memory.
@@ -127,6 +130,32 @@ class QemuCapture final : public Capture {
   }
 
  private:
+  // Catches the socket of another sandbox. A drive that we cannot trace, such as one that was
+  // passed as a descriptor, may be the disk.
+  void require_disk(const os::Path& disk) {
+    const os::Path process = fmt::format("/proc/{}", qmp_.peer());
+    const auto identity = [](const os::Path& path) {
+      struct stat info{};
+      return ::stat(path.c_str(), &info) == 0 ? std::optional{std::pair{info.st_dev, info.st_ino}}
+                                              : std::nullopt;
+    };
+    for (const nlohmann::json& node : qmp_.ask("query-named-block-nodes", {{"flat", true}})) {
+      const std::string driver = qmp_.text_in(node, "drv");
+      if (driver != "nbd" && driver != "file" && driver != "host_device") continue;
+      std::string name = qmp_.text_in(node, "file");
+      constexpr std::string_view kSocket = "?socket=";
+      if (const auto at = name.find(kSocket); at != std::string::npos) {
+        name.erase(0, at + kSocket.size());
+      }
+      const os::Path path{name};
+      const auto found =
+          identity(process / (path.is_absolute() ? "root" : "cwd") / path.relative_path());
+      if (!found || found == identity(disk) || driver == "host_device") return;
+    }
+    fail(ErrorCode::invalid,
+         "that QEMU does not use {}; give --qmp the socket of the one that does", disk.native());
+  }
+
   void require_plain_migration() {
     if (!is_over(qmp_, qmp_.ask("query-migrate"))) {
       fail(ErrorCode::busy, "QEMU is in the middle of a migration; wait for its end");

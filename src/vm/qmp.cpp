@@ -60,6 +60,8 @@ nlohmann::json Qmp::ask(const char* command, const nlohmann::json& arguments, in
   }
 }
 
+pid_t Qmp::peer() const { return os::peer_of(socket_.get()).pid; }
+
 std::string Qmp::run_state() { return text_in(ask("query-status"), "status"); }
 
 nlohmann::json Qmp::read_message(std::chrono::steady_clock::time_point deadline) {

@@ -18,6 +18,8 @@ class Qmp {
   nlohmann::json ask(const char* command);
   nlohmann::json ask(const char* command, const nlohmann::json& arguments, int descriptor = -1);
 
+  // Whoever made the socket.
+  pid_t peer() const;
   // Such as "running", "paused" or "inmigrate".
   std::string run_state();
   // When the guest was last resumed, as far as the answers so far have shown.

@@ -15,6 +15,7 @@ os::Process ResumeGuard::start(int stream) {
   return os::Process::spawn(
       {.arguments = {os::companion_program("lamella-resume"), vmm_, control_socket_},
        .descriptors = {pipe.reader.get(), -1, STDERR_FILENO, stream},
+       .environment = std::vector<std::string>{},
        .own_session = true});
 }
 
@@ -27,7 +28,8 @@ void ResumeGuard::dismiss() noexcept {
 ResumeGuard::~ResumeGuard() {
   if (!lifeline_) return;
   lifeline_ = {};
-  if (process_.wait() < 128) return;
+  // It goes on trying without us.
+  if (!process_.ends_within(std::chrono::minutes{5}) || process_.wait() < 128) return;
   try {
     resume_guest(vmm_, control_socket_);  // Somebody has killed it.
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first failure is told.

@@ -15,7 +15,7 @@ class ResumeGuard {
   ResumeGuard(std::string vmm, os::Path control_socket, int stream);
   ResumeGuard(const ResumeGuard&) = delete;
   ResumeGuard& operator=(const ResumeGuard&) = delete;
-  // Returns once the guest runs.
+  // Returns once the guest runs, or after some minutes.
   ~ResumeGuard();
 
   void dismiss() noexcept;

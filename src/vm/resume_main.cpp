@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <thread>
 
+#include "os/error.h"
 #include "vm/capture.h"
 
 namespace {
@@ -16,6 +17,18 @@ constexpr int kStreamFd = 3;
 void read_to_the_end(int fd) {
   std::array<char, 65536> ignored{};
   while (TEMP_FAILURE_RETRY(::read(fd, ignored.data(), ignored.size())) > 0) continue;
+}
+
+// A VMM may be stuck for any time on its disk, as while a store is out of reach.
+void resume_patiently(const char* vmm, const char* socket) {
+  for (;; ::sleep(1)) {
+    try {
+      lamella::vm::resume_guest(vmm, socket);
+      return;
+    } catch (const lamella::Error& error) {
+      if (error.code() != lamella::ErrorCode::busy) throw;
+    }
+  }
 }
 
 }  // namespace
@@ -30,7 +43,7 @@ int main(int argc, char** argv) {
   read_to_the_end(STDIN_FILENO);
   try {
     std::thread{read_to_the_end, kStreamFd}.detach();
-    lamella::vm::resume_guest(argv[1], argv[2]);
+    resume_patiently(argv[1], argv[2]);
   } catch (const std::exception& error) {
     fmt::print(stderr, "cannot resume the guest after a failed checkpoint: {}\n", error.what());
     return 1;

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from driver import MIB, kill, wait_until
+from driver import MIB, connected, kill, wait_until
 
 PATTERN = random.Random(1).randbytes(4 * MIB)
 PATTERN_AT = 8 * MIB
@@ -127,6 +127,10 @@ def test_it_is_saved_and_resumed_in_another_qemu(lamella, qemu):
     lamella("checkpoint", "disk@three", "--qmp", qemu.socket, "--stop")
     assert qemu.process.wait(60) == 0
 
+    lamella("fork", "disk@three", "plain")
+    lamella("tag", "plain", "image")
+    assert not lamella("inspect", "image")["checkpoint"]
+
     assert "--prepare" in lamella.refuses("restore", "disk@three", "new")
     served = lamella("restore", "disk@three", "new", "--prepare", "served")
     incoming = ["-incoming", f"exec:cat {served['incoming']}"]
@@ -168,6 +172,20 @@ def test_a_failure_resumes_the_guest_and_leaves_no_name(lamella, qemu, mishap):
     assert lamella.read("disk@at-last", 11, MIB) == b"on the disk"
 
 
+def test_a_dead_worker_is_replaced_within_a_checkpoint(lamella, qemu):
+    worker = lamella("inspect", "disk")["worker_pid"]
+    replaced = []
+
+    def interfere(line):
+        kill(worker)
+        replaced.append(wait_until(lambda: lamella("inspect", "disk")["worker_pid"]))
+        return line
+
+    with relay(qemu, lamella.work / "relay", "getfd", interfere):
+        lamella.refuses("checkpoint", "disk@never", "--qmp", "relay")
+    assert replaced and qemu.state() == "running" and lamella.names() == ["disk"]
+
+
 def resumers_of(path):
     found = []
     for words in Path("/proc").glob("[0-9]*/cmdline"):
@@ -187,6 +205,9 @@ def test_refusals(lamella, qemu):
     lamella("create", "other", "--size", "1M")
     lamella.attach_nbd("other")
     assert "no VMM has" in lamella.refuses("checkpoint", "other@x", "--qmp", qemu.socket)
+    with connected(lamella.work / "other.sock"):
+        qemu("migrate-set-capabilities", capabilities=[{"capability": "xbzrle", "state": False}])
+        assert "does not use" in lamella.refuses("checkpoint", "other@x", "--qmp", qemu.socket)
     lamella("detach", "other")
     lamella("attach", "other", "--vhost-user", "vhost.sock")
     assert "--nbd" in lamella.refuses("checkpoint", "other@x", "--qmp", qemu.socket)

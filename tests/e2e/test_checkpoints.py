@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 from driver import MIB, Lamella, allocated, is_running, tool, wait_until
@@ -186,3 +187,15 @@ def test_an_undo_a_cold_boot_and_refusals(lamella):
     wait_until(lambda: seen.add(shell(lamella, "disk", "cat /run/alive")) or len(seen) > 2, 120)
     lamella("stop", "disk")
     assert lamella("rollback", "disk@good")["memory_left_out"]
+
+
+def test_an_undo_keeps_what_a_throwaway_fork_held_even_if_it_fails(lamella):
+    done = lamella.run(*detach_words("busybox"), env=os.environ | {"AWS_SECRET_ACCESS_KEY": "x"})
+    name = done.stdout.strip()
+    vmm = lamella("inspect", name)["guest"]["vmm_pid"]
+    assert b"AWS_" not in Path(f"/proc/{vmm}/environ").read_bytes()
+    lamella("checkpoint", f"{name}@warm")
+    shell(lamella, name, "echo new >/file")
+    unloadable = put_qemu_first(lamella, 'exec $QEMU "$@" -m 64M')
+    message = lamella.refuses("restore", f"{name}@warm", name, "--replace", env=unloadable)
+    assert lamella.run("cat", message.split("and was ")[1].strip() + ":/file").stdout == "new\n"
