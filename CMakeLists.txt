@@ -5,6 +5,7 @@ option(LAMELLA_TESTS "Build the tests and benchmarks" ON)
 option(LAMELLA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(LAMELLA_FAST_BUILD "Build everything sooner, and one changed file later" OFF)
 
+include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 include(cmake/Targets.cmake)
 
@@ -15,9 +16,10 @@ find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # A folder includes only the folders before it.
-foreach(folder os block transport worker catalog store image vm host api cli)
+foreach(folder os block transport worker catalog store image vm host api library cli)
   add_subdirectory(src/${folder})
 endforeach()
+include(cmake/Install.cmake)
 
 if(LAMELLA_TESTS)
   enable_testing()

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# build.sh product      the programs that users run, in build/
+# build.sh product      the programs that users run and liblamella, in build/
 # build.sh everything   the tests and benchmarks too
 # build.sh sanitized    everything with ASan and UBSan, in build/sanitize/
 # build.sh configure    no more than build/lint/compile_commands.json, with every file by itself
@@ -12,7 +12,7 @@ case ${1:-} in
   product)
     # The tests' libraries may be absent. A directory that has the tests keeps them.
     [[ -f build/build.ninja ]] || configure build -DLAMELLA_TESTS=OFF
-    cmake --build build --parallel "$JOBS" --target lamella lamella-worker lamella-init
+    cmake --build build --parallel "$JOBS" --target lamella lamella-worker lamella-init liblamella
     ;;
   everything)
     configure build -DLAMELLA_TESTS=ON

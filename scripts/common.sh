@@ -16,7 +16,7 @@ step() { printf '== %s\n' "$*"; }
 files_named() {
   local pattern=$1
   shift
-  (($# > 0)) || set -- src tests bench scripts
+  (($# > 0)) || set -- src include examples tests bench scripts
   find "$@" -type f -name "$pattern" | sort
 }
 

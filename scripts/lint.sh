@@ -16,7 +16,7 @@ for path; do [[ -e $path ]] || fail "there is no $path; give paths from the top 
 prepare_python_tools
 scripts/build.sh configure
 
-check clang-format clang-format-22 --dry-run --Werror < <(files_named '*.h' "$@"; files_named '*.cpp' "$@")
+check clang-format clang-format-22 --dry-run --Werror < <(files_named '*.[ch]' "$@"; files_named '*.cpp' "$@")
 check "include order" scripts/check-includes.sh < <(files_named '*' "$@" | grep -E '^src/.*\.(h|cpp)$')
 check shellcheck shellcheck --external-sources .ci/run < <(files_named '*.sh' "$@")
 check "ruff check" build/venv/bin/ruff check < <(files_named '*.py' "$@")

@@ -28,6 +28,7 @@ class Settings:
     family_share: float = 1
     most_family_rounds: int = 100
     published: int = 10 * GIB
+    guest_memory: int = GIB
 
 
 QUICK = Settings(
@@ -44,4 +45,5 @@ QUICK = Settings(
     family_share=0.05,
     most_family_rounds=1,
     published=128 * MIB,
+    guest_memory=128 * MIB,
 )

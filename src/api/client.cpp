@@ -20,18 +20,18 @@ using namespace std::chrono_literals;
 constexpr auto kStartPatience = 30s;
 constexpr int kMostAttempts = 3;
 
-void throw_if_error(const Json& json) {
-  if (!json.is_object() || !json.contains("error") || !json["error"].is_object()) return;
-  throw Error{error_code_named(json["error"].value("code", "")),
-              json["error"].value("message", "")};
-}
-
 bool may_start_daemon() {
   const char* setting = std::getenv("LAMELLA_NO_AUTOSTART");
   return setting == nullptr || std::string_view{setting} != "1";
 }
 
 }  // namespace
+
+void throw_if_error(const Json& json) {
+  if (!json.is_object() || !json.contains("error") || !json["error"].is_object()) return;
+  throw Error{error_code_named(json["error"].value("code", "")),
+              json["error"].value("message", "")};
+}
 
 Json Client::get(const std::string& target) const { return exchange("GET", target, "", {}); }
 
@@ -61,7 +61,7 @@ os::Fd Client::connect() const {
            root_.path().native());
     }
     try {
-      start_daemon();
+      start_ ? start_(root_) : start_daemon();
     } catch (const Error& error) {
       if (error.code() != ErrorCode::busy || std::chrono::steady_clock::now() > deadline) throw;
       std::this_thread::sleep_for(20ms);

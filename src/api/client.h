@@ -1,4 +1,5 @@
 #pragma once
+#include <functional>
 #include <string>
 
 #include "api/json.h"
@@ -6,6 +7,9 @@
 #include "os/progress.h"
 
 namespace lamella::api {
+
+// Throws the Error that an answer holds, if it holds one.
+void throw_if_error(const Json& json);
 
 // Talks to a root's daemon, and starts one if none runs, unless LAMELLA_NO_AUTOSTART=1. Calls throw
 // the daemon's Error.
@@ -17,7 +21,11 @@ class Client {
   // Gets the bytes that a route sends ahead of its answer.
   using OnBytes = std::function<void(std::string_view)>;
 
-  explicit Client(host::Root root) : root_(std::move(root)) {}
+  // Starts a daemon in a way of its own, and returns once that serves.
+  using Start = std::function<void(const host::Root&)>;
+
+  explicit Client(host::Root root, Start start = {})
+      : root_(std::move(root)), start_(std::move(start)) {}
 
   bool daemon_is_running() const { return static_cast<bool>(try_connect()); }
   Json get(const std::string& target) const;
@@ -33,6 +41,7 @@ class Client {
                 const Progress& progress, const OnBytes& on_bytes = {}, int descriptor = -1) const;
 
   host::Root root_;
+  Start start_;
 };
 
 }  // namespace lamella::api

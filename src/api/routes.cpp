@@ -7,6 +7,7 @@
 #include "api/file_routes.h"
 #include "api/guest_routes.h"
 #include "api/json_values.h"
+#include "api/library_routes.h"
 #include "api/mount_routes.h"
 #include "api/space_routes.h"
 #include "api/store_routes.h"
@@ -236,7 +237,8 @@ std::string unescaped(std::string_view spelled) {
 }  // namespace
 
 Json route(const std::string& method, const std::string& target, const Call& call) {
-  for (const auto group : {std::span<const Route>{kRoutes}, space_routes(), store_routes()}) {
+  for (const auto group :
+       {std::span<const Route>{kRoutes}, space_routes(), library_routes(), store_routes()}) {
     for (const Route& known : group) {
       if (known.method == method && known.target == target) return known.handle(call);
     }

@@ -62,10 +62,23 @@ int flush_in_place(Host& host, const catalog::Disk& disk) {
   return 0;
 }
 
+// The supervisor would too, but a program that has just been restarted may be quicker.
+void end_if_let_go(Host& host, const std::string& name) {
+  const auto attachments = host.catalog.begin().attachments_of(name);
+  for (const Attachment& attachment : attachments) {
+    if (host.workers.has_let_go(attachment)) end_attachment(host, attachment, true);
+  }
+}
+
 }  // namespace
 
 void require_detached(catalog::Transaction& transaction, const std::string& disk) {
   for (const Attachment& other : transaction.attachments_of(disk)) {
+    if (is_embedded(other)) {
+      fail(ErrorCode::busy,
+           "'{}' is open in process {}, and a disk has one writer; close it there, or fork it",
+           disk, other.lease->pid);
+    }
     if (other.mount) {
       fail(ErrorCode::busy,
            "'{0}' is mounted at {1}, and a disk has one writer; run 'lamella umount {1}', or fork "
@@ -90,6 +103,7 @@ Attachment attach(Host& host, const AttachRequest& request) {
 }
 
 Attachment attach_locked(Host& host, const AttachRequest& request, const std::string& fork_name) {
+  end_if_let_go(host, request.ref);
   Attachment attachment{.name = request.ref,
                         .transport = std::string{name_of(request.transport)},
                         .path = request.socket,
@@ -119,11 +133,13 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
 
   // A file is made and mounted only once it is recorded, so that no crash can leave it behind.
   if (is_file(attachment)) attachment.made_path = check_file_path(host.root, request.socket);
-  os::Fd listener = is_file(attachment) ? os::Fd{} : os::listen_at(request.socket);
+  const bool listens = !is_file(attachment) && !is_embedded(attachment);
+  os::Fd listener = listens ? os::listen_at(request.socket) : os::Fd{};
   OnExit remove_socket{[&] {
-    if (listener) ::unlink(request.socket.c_str());
+    if (listens) ::unlink(request.socket.c_str());
   }};
   if (listener) os::give_socket(request.socket, request.ownership);
+  if (is_embedded(attachment)) listener = os::duplicate(request.handover);
   std::optional<LayerFiles::NewLayer> layer;
   if (disk && !disk->live_layer) disk->live_layer = layer.emplace(host.layers).id();
   {
@@ -201,7 +217,8 @@ std::vector<Attachment> detach(Host& host, const std::string& name, const os::Pa
 }
 
 void detach_everything(Host& host) {
-  const auto states = host.workers.states();
+  auto states = host.workers.states();
+  std::erase_if(states, [](const auto& state) { return is_embedded(state.attachment); });
   for (const auto& state : states) {
     if (state.lease_holder) state.lease_holder->signal(SIGTERM);
   }
@@ -232,6 +249,10 @@ void resume_attachments(Host& host) {
   for (const Attachment& attachment : attachments) {
     host.workers.add(attachment);
     try {
+      if (attachment.boot_id == os::boot_id() && host.workers.has_let_go(attachment)) {
+        end_attachment(host, attachment, true);
+        continue;
+      }
       attachment.boot_id == os::boot_id() ? host.workers.ensure_running(attachment)
                                           : forget(host, attachment);
       end_if_unmounted(host, attachment);

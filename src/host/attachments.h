@@ -24,6 +24,8 @@ struct AttachRequest {
   bool record_boot = false;
   // Serve this snapshot, for which `ref` is then only a label.
   std::optional<catalog::SnapshotId> nameless;
+  // For the library transport: the socket on which its worker waits. Borrowed.
+  int handover = -1;
 };
 
 // Returns once it is served.
@@ -38,7 +40,8 @@ void require_detached(catalog::Transaction& transaction, const std::string& disk
 std::vector<Attachment> detach(Host& host, const std::string& name, const os::Path& path,
                                bool force);
 
-// Ends the holders of leases, which stops their guests, and then every attachment.
+// Ends the holders of leases but for liblamella's, which stops their guests, and then every
+// attachment.
 void detach_everything(Host& host);
 
 // Flushes and ends one attachment. Needs its name's lock.

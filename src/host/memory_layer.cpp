@@ -106,8 +106,13 @@ void MemoryLayer::seal(std::string_view state) {
     const std::string_view piece = std::string_view{padded}.substr(at, kLongestPageRun);
     store_differences(ram_bytes_ + at, std::as_bytes(std::span{piece}));
   }
+  seal_at(ram_bytes_ + padded.size());
+}
+
+void MemoryLayer::seal_at(std::uint64_t size) {
+  end_run();
   // A snapshot is never smaller than its parent.
-  size_bytes_ = std::max(ram_bytes_ + padded.size(), base_ ? base_->size_bytes : 0);
+  size_bytes_ = std::max(size, base_ ? base_->size_bytes : 0);
   check(layer_->seal(), "cannot sync the guest's memory");
   disk_.reset();
   layer_.reset();

@@ -24,11 +24,14 @@ class MemoryLayer final : public vm::MemorySink {
   std::uint64_t ram_bytes() const { return ram_bytes_; }
   // Adds the VMM's state after the RAM, and makes it all durable.
   void seal(std::string_view state);
+  // The same for memory that comes without a state.
+  void seal() { seal_at(ram_bytes_); }
   catalog::Snapshot record(catalog::Transaction& transaction, const catalog::Policy& policy);
 
  private:
   void extend_run(std::uint64_t at, std::uint64_t bytes, bool is_zero);
   void end_run();
+  void seal_at(std::uint64_t size);
   void store_differences(std::uint64_t at, std::span<const std::byte> pages);
   void store_zeros(std::uint64_t at, std::uint64_t bytes);
 

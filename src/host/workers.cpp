@@ -50,15 +50,6 @@ std::optional<os::Process> holder_of(const std::optional<catalog::Lease>& lease)
   return process;
 }
 
-[[noreturn]] void refuse_for_client(const Attachment& attachment, const std::string& next_step) {
-  if (const auto& mount = attachment.mount) {
-    fail(ErrorCode::busy, "'{0}' is mounted at {1}; run 'lamella umount {1}' first", mount->ref,
-         mount->directory);
-  }
-  fail(ErrorCode::busy, "a client is connected to '{}' at {}; {}", attachment.name, attachment.path,
-       next_step);
-}
-
 }  // namespace
 
 Workers::Workers(const Root& root, catalog::Catalog& catalog, LayerFiles& layers)
@@ -99,11 +90,13 @@ void Workers::ensure_running(const Attachment& attachment) {
   Entry& entry = entry_of(attachment);
   if (const auto process = entry.state.process) {
     if (!process->ends_within(0ms)) return;
+    if (is_embedded(attachment)) refuse_to_replace(attachment);
     spdlog::warn("the worker of '{}' (pid {}) ended with status {}; replacing it", attachment.name,
                  process->pid(), process->wait());
     publish(entry, std::nullopt);
   }
   auto adopted = entry.listener ? std::nullopt : adopt(entry);
+  if (!adopted && !entry.listener && is_embedded(attachment)) refuse_to_replace(attachment);
   publish(entry, adopted ? std::move(*adopted) : start(entry));
 }
 
@@ -123,6 +116,7 @@ std::optional<os::Process> Workers::adopt(Entry& entry) try {
   auto descriptors = client.take_descriptors();
   auto process = os::Process::find(static_cast<pid_t>(reply.pid));
   if (!process || descriptors.size() < 2) return std::nullopt;
+  if (is_embedded(attachment)) process = embedded_process(attachment, descriptors[0].get());
 
   if (const auto disk = catalog_.begin().find_disk(attachment.name); disk && !attachment.snapshot) {
     // The last daemon may have died between recording a resize and passing it on.
@@ -188,16 +182,19 @@ os::Process Workers::start(Entry& entry) {
   os::Fd control = os::listen_at(control_path, SOCK_SEQPACKET);
   // Connected before the worker exists, so that it sees our death at any point and ends too.
   Client client = client_for(attachment);
-  auto process =
-      os::Process::spawn({.arguments = {os::companion_program("lamella-worker"), attachment.name},
-                          .descriptors = {-1, -1, STDERR_FILENO, control.get()},
-                          .directory = "/",
-                          .environment = std::vector<std::string>{},
-                          .own_session = true});
+  const bool embedded = is_embedded(attachment);
+  auto process = embedded
+                     ? hand_over(entry, control.get())
+                     : os::Process::spawn(
+                           {.arguments = {os::companion_program("lamella-worker"), attachment.name},
+                            .descriptors = {-1, -1, STDERR_FILENO, control.get()},
+                            .directory = "/",
+                            .environment = std::vector<std::string>{},
+                            .own_session = true});
   control = {};
   OnExit undo{[&] {
     process.signal(SIGKILL);
-    process.wait();
+    if (!embedded) process.wait();
   }};
 
   stage(client, stack);
@@ -206,7 +203,8 @@ os::Process Workers::start(Entry& entry) {
   }
   client.call({.command = Command::serve,
                .value = disk.size_bytes,
-               .transport = worker::transport_named(attachment.transport),
+               .transport = embedded ? worker::Transport::library
+                                     : worker::transport_named(attachment.transport),
                .unsafe_cache = attachment.unsafe_cache,
                .name = decltype(worker::Request::name){attachment.name},
                .uid = attachment.ownership.user.value_or(worker::Request::kUnset),
@@ -256,6 +254,7 @@ void Workers::release_file(const Attachment& attachment, const Stop& how) {
 }
 
 std::optional<worker::Reply> Workers::stop(const Attachment& attachment, const Stop& how) {
+  if (is_embedded(attachment)) return stop_embedded(attachment, how);
   if (is_file(attachment)) release_file(attachment, how);
   Entry& entry = entry_of(attachment);
   const auto process =
@@ -279,6 +278,19 @@ std::optional<worker::Reply> Workers::stop(const Attachment& attachment, const S
   // If the attachment outlives the caller's lock on its name, the supervisor starts another.
   publish(entry, std::nullopt);
   return last;
+}
+
+void Workers::refuse_for_client(const Attachment& attachment, const std::string& next_step) {
+  if (is_embedded(attachment)) {
+    fail(ErrorCode::busy, "'{}' is open in process {}; {}", attachment.name, attachment.lease->pid,
+         next_step);
+  }
+  if (const auto& mount = attachment.mount) {
+    fail(ErrorCode::busy, "'{0}' is mounted at {1}; run 'lamella umount {1}' first", mount->ref,
+         mount->directory);
+  }
+  fail(ErrorCode::busy, "a client is connected to '{}' at {}; {}", attachment.name, attachment.path,
+       next_step);
 }
 
 void Workers::require_no_client(const Attachment& attachment, const std::string& next_step) const {

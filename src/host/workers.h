@@ -14,6 +14,9 @@ namespace lamella::host {
 
 using catalog::Attachment;
 
+// Whether its worker is a thread of the process that holds its lease.
+bool is_embedded(const Attachment& attachment);
+
 // The worker of each attachment. It holds each transport's socket too, so that a client that
 // connects while a worker is being replaced waits rather than fails.
 //
@@ -70,6 +73,9 @@ class Workers {
   // Throws as stop() would if a client is connected.
   void require_no_client(const Attachment& attachment, const std::string& next_step) const;
 
+  // Whether it is embedded and its worker has gone, which ends it. Needs its name's lock.
+  bool has_let_go(const Attachment& attachment) const;
+
   // Logs it once, shows it in the state, and puts off the supervisor's next try.
   void report_failure(const Attachment& attachment, const std::string& error);
 
@@ -98,6 +104,14 @@ class Workers {
   void release_file(const Attachment& attachment, const Stop& how);
   os::Process start(Entry& entry);
   void publish(Entry& entry, std::optional<os::Process> process);
+  [[noreturn]] static void refuse_for_client(const Attachment& attachment,
+                                             const std::string& next_step);
+
+  // In embedded_workers.cpp.
+  static os::Process embedded_process(const Attachment& attachment, int handover);
+  static os::Process hand_over(const Entry& entry, int control);
+  [[noreturn]] void refuse_to_replace(const Attachment& attachment) const;
+  std::optional<worker::Reply> stop_embedded(const Attachment& attachment, const Stop& how);
 
   const Root& root_;
   catalog::Catalog& catalog_;

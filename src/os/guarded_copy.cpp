@@ -11,11 +11,16 @@ namespace {
 
 [[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* way_out = nullptr;
 struct sigaction previous_action{};
+std::atomic<bool> guarding_allowed = true;
 
 void on_bus_error(int number, siginfo_t* info, void* context) {
   if (way_out != nullptr) ::siglongjmp(*way_out, 1);
   if ((previous_action.sa_flags & SA_SIGINFO) != 0) {
     previous_action.sa_sigaction(number, info, context);
+    return;
+  }
+  if (previous_action.sa_handler != SIG_DFL && previous_action.sa_handler != SIG_IGN) {
+    previous_action.sa_handler(number);
     return;
   }
   ::sigaction(SIGBUS, &previous_action, nullptr);
@@ -24,6 +29,10 @@ void on_bus_error(int number, siginfo_t* info, void* context) {
 
 }  // namespace
 
+void allow_guarded_copy(bool allowed) noexcept { guarding_allowed = allowed; }
+
+bool guarded_copy_is_allowed() noexcept { return guarding_allowed; }
+
 void prepare_guarded_copy() {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -31,6 +40,8 @@ void prepare_guarded_copy() {
     action.sa_sigaction = on_bus_error;
     // With SA_NODEFER the jump needs no signal mask, whose saving is a system call.
     action.sa_flags = SA_SIGINFO | SA_NODEFER;
+    ::sigaction(SIGBUS, nullptr, &previous_action);
+    action.sa_flags |= previous_action.sa_flags & (SA_RESTART | SA_ONSTACK);
     ::sigaction(SIGBUS, &action, &previous_action);
   });
 }

@@ -3,6 +3,10 @@
 
 namespace lamella::os {
 
+// Whether files may be mapped for guarded copies. They may, unless the process is another's.
+void allow_guarded_copy(bool allowed) noexcept;
+bool guarded_copy_is_allowed() noexcept;
+
 // Installs the SIGBUS handler, once. Faults outside a guarded copy go to the previous handler.
 void prepare_guarded_copy();
 

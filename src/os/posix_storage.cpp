@@ -60,7 +60,25 @@ class PosixWindow final : public Window {
   Mapping mapping_;
 };
 
-class PosixFile final : public File {
+// For a process in which we may not catch SIGBUS.
+class UnmappedWindow final : public Window {
+ public:
+  UnmappedWindow(std::shared_ptr<File> file, std::uint64_t start)
+      : file_(std::move(file)), start_(start) {}
+
+  bool load(std::size_t at, void* out, std::size_t bytes) noexcept override {
+    return file_->read_bytes(start_ + at, {static_cast<std::byte*>(out), bytes}) == 0;
+  }
+  bool store(std::size_t at, const void* in, std::size_t bytes) noexcept override {
+    return file_->write_bytes(start_ + at, {static_cast<const std::byte*>(in), bytes}) == 0;
+  }
+
+ private:
+  std::shared_ptr<File> file_;
+  std::uint64_t start_;
+};
+
+class PosixFile final : public File, public std::enable_shared_from_this<PosixFile> {
  public:
   explicit PosixFile(Fd fd) : fd_(std::move(fd)) {
     struct statfs info{};
@@ -125,6 +143,9 @@ class PosixFile final : public File {
   std::unique_ptr<Window> map(std::uint64_t at, std::size_t bytes,
                               Access access) noexcept override {
     try {
+      if (!guarded_copy_is_allowed()) {
+        return std::make_unique<UnmappedWindow>(shared_from_this(), at);
+      }
       Mapping mapping{fd_.get(), at, bytes, access};
       // Reading around a fault would cache holes, and a later store would allocate them.
       ::madvise(mapping.data(), bytes, MADV_RANDOM);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "os/fd.h"
@@ -35,6 +36,9 @@ class Process {
   static Process spawn(const Command& command);
   // Any process, a child or not. Empty if there is none.
   static std::optional<Process> find(pid_t pid);
+  // For work inside a process that is not ours. It has ended once the socket is readable, and
+  // signals do nothing.
+  static Process stand_in(pid_t pid, Fd socket) { return {pid, std::move(socket)}; }
 
   pid_t pid() const noexcept { return pid_; }
   // Readable once the process has ended.

@@ -1,6 +1,11 @@
 # The daemon links the protocol alone, and the worker nothing of the daemon's.
 lamella_library(worker SOURCES client.cpp protocol.cpp PUBLIC lamella_os)
 
-add_executable(lamella-worker main.cpp supply_line.cpp worker.cpp)
-target_link_libraries(lamella-worker PRIVATE lamella_worker lamella_block lamella_fuse lamella_nbd
+# What lamella-worker and liblamella share.
+lamella_library(serving
+  SOURCES supply_line.cpp worker.cpp
+  PUBLIC lamella_block lamella_worker)
+
+add_executable(lamella-worker main.cpp)
+target_link_libraries(lamella-worker PRIVATE lamella_serving lamella_fuse lamella_nbd
                                              lamella_vhost_user spdlog::spdlog)

@@ -5,7 +5,12 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
+#include <cstdlib>
+
 #include "os/signals.h"
+#include "transport/fuse/server.h"
+#include "transport/nbd/server.h"
+#include "transport/vhost_user/server.h"
 #include "worker/worker.h"
 
 namespace {
@@ -16,6 +21,18 @@ bool is_listening(int fd) {
   int listening = 0;
   socklen_t size = sizeof listening;
   return ::getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) == 0 && listening != 0;
+}
+
+std::unique_ptr<transport::Server> make_server(worker::Transport kind,
+                                               const transport::Endpoint& endpoint) {
+  if (kind == worker::Transport::file) return transport::make_fuse_server(endpoint);
+  return kind == worker::Transport::nbd ? transport::make_nbd_server(endpoint)
+                                        : transport::make_vhost_user_server(endpoint);
+}
+
+// The kernel releases mappings and descriptors faster than their destructors would.
+[[noreturn]] void end_process(bool succeeded) {
+  std::_Exit(succeeded ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 void run() {
@@ -29,7 +46,8 @@ void run() {
 
   const os::Fd termination = os::catch_termination();
   os::EventLoop loop;
-  worker::Worker worker{loop, os::Fd{worker::kControlDescriptor}};
+  const auto log = [](std::string_view line) { spdlog::warn("{}", line); };
+  worker::Worker worker{loop, os::Fd{worker::kControlDescriptor}, {make_server, log, end_process}};
   const auto watch = loop.watch(termination.get(), EPOLLIN | EPOLLONESHOT,
                                 [&](std::uint32_t) { worker.shut_down(); });
   loop.run();

@@ -6,6 +6,7 @@ namespace lamella::worker {
 
 std::string_view name_of(Transport transport) {
   if (transport == Transport::file) return "file";
+  if (transport == Transport::library) return "library";
   return transport == Transport::nbd ? "nbd" : "vhost-user";
 }
 

@@ -46,11 +46,11 @@ enum class Command : std::uint32_t {
   end_trace = 14,
 };
 
-enum class Transport : std::uint8_t { vhost_user = 1, nbd = 2, file = 3 };
+enum class Transport : std::uint8_t { vhost_user = 1, nbd = 2, file = 3, library = 4 };
 
-// "vhost-user", "nbd" or "file".
+// "vhost-user", "nbd", "file" or "library".
 std::string_view name_of(Transport transport);
-// Throws ErrorCode::invalid.
+// Any but the library, which only its own process can choose. Throws ErrorCode::invalid.
 Transport transport_named(std::string_view name);
 
 // Text that ends at the first NUL or with the array. What does not fit is cut.

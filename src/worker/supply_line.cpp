@@ -1,7 +1,8 @@
 #include "worker/supply_line.h"
 
-#include <spdlog/spdlog.h>
 #include <sys/socket.h>
+
+#include "os/error.h"
 
 namespace lamella::worker {
 namespace {
@@ -79,8 +80,8 @@ void SupplyLine::tick() {
     if (closed_ || late || question.put_off) due.emplace_back(tag, closed_ || late ? ETIMEDOUT : 0);
   }
   if (overdue > 0) {
-    spdlog::error("{} reads failed, since {} did not answer within {} ms", overdue,
-                  socket_ ? "the store" : "the daemon", patience_.count());
+    log_(fmt::format("{} reads failed, since {} did not answer within {} ms", overdue,
+                     socket_ ? "the store" : "the daemon", patience_.count()));
   }
   for (const auto& [tag, cause] : due) settle(tag, cause);
   keep_ticking();
@@ -88,7 +89,11 @@ void SupplyLine::tick() {
 
 void SupplyLine::keep_ticking() {
   if (timer_ || questions_.empty()) return;
-  timer_.emplace(loop_, kTick, [this] { loop_.post([this] { tick(); }); });
+  try {
+    timer_.emplace(loop_, kTick, [this] { loop_.post([this] { tick(); }); });
+  } catch (const Error& error) {
+    log_(error.what());  // Out of descriptors. Answers still arrive, and the next question retries.
+  }
 }
 
 }  // namespace lamella::worker

@@ -1,18 +1,23 @@
 #pragma once
 #include <chrono>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <string_view>
+#include <utility>
 
 #include "block/supplier.h"
 #include "os/event_loop.h"
 
 namespace lamella::worker {
 
+using Log = std::function<void(std::string_view line)>;
+
 // Asks the daemon for absent blocks. What is unanswered when a daemon goes is asked of the next.
 class SupplyLine final : public block::Supplier {
  public:
-  explicit SupplyLine(os::EventLoop& loop) : loop_(loop) {}
+  SupplyLine(os::EventLoop& loop, Log log) : loop_(loop), log_(std::move(log)) {}
 
   void connect(os::Fd socket, std::chrono::milliseconds patience);
   // Fails what waits, and all that is asked from now on.
@@ -43,6 +48,7 @@ class SupplyLine final : public block::Supplier {
   void keep_ticking();
 
   os::EventLoop& loop_;
+  Log log_;
   os::Fd socket_;
   os::EventLoop::Watch watch_;
   std::chrono::milliseconds patience_{120'000};

@@ -1,17 +1,10 @@
 #include "worker/worker.h"
 
-#include <spdlog/spdlog.h>
-
-#include <cstdlib>
-
 #include "block/layer_descriptors.h"
 #include "os/error_code.h"
 #include "os/posix_storage.h"
 #include "os/socket.h"
 #include "os/tool.h"
-#include "transport/fuse/server.h"
-#include "transport/nbd/server.h"
-#include "transport/vhost_user/server.h"
 
 namespace lamella::worker {
 namespace {
@@ -22,13 +15,6 @@ constexpr std::size_t kMostThreads = 16;
 Reply failure(const std::exception& error) {
   return {
       .failed = true, .code = code_of(error), .message = decltype(Reply::message){error.what()}};
-}
-
-std::unique_ptr<transport::Server> make_server(Transport kind,
-                                               const transport::Endpoint& endpoint) {
-  if (kind == Transport::file) return transport::make_fuse_server(endpoint);
-  return kind == Transport::nbd ? transport::make_nbd_server(endpoint)
-                                : transport::make_vhost_user_server(endpoint);
 }
 
 os::Ownership ownership_in(const Request& request) {
@@ -46,28 +32,32 @@ void expect(bool holds) {
 
 // The last request of a worker's life.
 struct Worker::FinalFlush final : block::Request {
-  FinalFlush(const block::Disk& flushed, Peer asker) : disk(flushed), requester(std::move(asker)) {
+  FinalFlush(Worker& ending, Peer asker) : worker(ending), requester(std::move(asker)) {
     operation = block::Operation::flush;
   }
 
   void finish(block::IoStatus status) noexcept override {
-    if (requester)
-      send(requester->socket.get(), Reply{.sync_failure = disk.sync_failure(),
-                                          .unflushed = status != block::IoStatus::ok ? 1U : 0U});
-    // The kernel releases mappings and descriptors faster than their destructors would.
-    std::_Exit(status == block::IoStatus::ok ? EXIT_SUCCESS : EXIT_FAILURE);
+    const bool flushed = status == block::IoStatus::ok;
+    if (requester) {
+      send(requester->socket.get(),
+           Reply{.sync_failure = worker.disk_->sync_failure(), .unflushed = flushed ? 0U : 1U});
+    }
+    worker.home_.end(flushed);
   }
 
-  const block::Disk& disk;
+  Worker& worker;
   Peer requester;
 };
 
-Worker::Worker(os::EventLoop& loop, os::Fd control_listener)
+Worker::Worker(os::EventLoop& loop, os::Fd control_listener, Home home)
     : loop_(loop),
+      home_(std::move(home)),
       pool_(loop, kMostThreads),
       control_listener_(std::move(control_listener)),
       control_watch_(
           loop.watch(control_listener_.get(), EPOLLIN, [this](std::uint32_t) { accept(); })) {}
+
+Worker::~Worker() = default;
 
 void Worker::accept() {
   os::Fd socket = os::accept_from(control_listener_.get(), SOCK_NONBLOCK);
@@ -93,7 +83,7 @@ void Worker::on_readable(const Peer& peer) {
     return;
   }
   // The daemon that started us gave up or died before we had anything to serve.
-  if (!server_) std::_Exit(EXIT_SUCCESS);
+  if (!server_) home_.end(true);
   peer->watch = {};
   peers_.remove(peer);
 }
@@ -109,7 +99,10 @@ void Worker::dispatch(const Peer& peer, const Request& request, std::vector<os::
     return;
   }
   // To the daemon, a worker that is not serving is as good as dead.
-  if (command != Command::serve && !server_) std::_Exit(EXIT_SUCCESS);
+  if (command != Command::serve && !server_) {
+    home_.end(true);
+    return;
+  }
   if (stopping_) fail(ErrorCode::busy, "'{}' is being detached; try again", name_);
 
   const int socket = peer->socket.get();
@@ -228,14 +221,14 @@ void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd>
                                      name_,
                                      request.unsafe_cache,
                                      ownership_in(request)};
-  server_ = make_server(request.transport, endpoint);
+  server_ = home_.make_server(request.transport, endpoint);
   control_watch_.set_events(EPOLLIN);
 }
 
 void Worker::hold(std::chrono::milliseconds limit) {
   hold_deadline_.emplace(loop_, limit, [this] {
     if (!held_since_) return;
-    spdlog::warn("gave up waiting for the other disks of a snapshot");
+    home_.log("gave up waiting for the other disks of a snapshot");
     held_since_.reset();
     disk_->release();
   });
@@ -278,13 +271,16 @@ void Worker::send_trace(int socket) {
 }
 
 void Worker::shut_down(const Peer& requester, bool flush) {
-  if (!server_) std::_Exit(EXIT_SUCCESS);
   if (std::exchange(stopping_, true)) return;
+  if (!server_) {
+    home_.end(true);
+    return;
+  }
   disk_->release();
   supply_line_.close();
   server_->stop([this, requester, flush] {
-    static FinalFlush last{*disk_, requester};
-    flush ? disk_->submit(last) : last.finish(block::IoStatus::ok);
+    final_flush_ = std::make_unique<FinalFlush>(*this, requester);
+    flush ? disk_->submit(*final_flush_) : final_flush_->finish(block::IoStatus::ok);
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 #include <chrono>
+#include <functional>
 #include <list>
 #include <memory>
 #include <optional>
@@ -13,14 +14,25 @@
 
 namespace lamella::worker {
 
+// What differs between lamella-worker and a worker in another program's process.
+struct Home {
+  std::function<std::unique_ptr<transport::Server>(Transport, const transport::Endpoint&)>
+      make_server;
+  Log log;
+  // The work is over. It may end the process, or else destroy the worker once that is idle().
+  std::function<void(bool succeeded)> end;
+};
+
 // Serves one disk on one transport, and obeys the control protocol. It opens no path: every file
-// arrives as a descriptor. It ends the process itself.
+// arrives as a descriptor.
 class Worker {
  public:
-  Worker(os::EventLoop& loop, os::Fd control_listener);
+  Worker(os::EventLoop& loop, os::Fd control_listener, Home home);
+  ~Worker();
 
-  // Drops the clients, flushes, and exits.
+  // Drops the clients, flushes, and ends.
   void shut_down() { shut_down(nullptr, true); }
+  bool idle() const { return !disk_ || disk_->idle(); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -48,6 +60,7 @@ class Worker {
   Reply status();
 
   os::EventLoop& loop_;
+  Home home_;
   os::ThreadPool pool_;
   os::Fd control_listener_;
   os::EventLoop::Watch control_watch_;
@@ -56,13 +69,14 @@ class Worker {
   std::string name_;
   os::Fd listener_;
   os::Fd state_file_;
-  SupplyLine supply_line_{loop_};
+  SupplyLine supply_line_{loop_, home_.log};
   std::optional<block::Disk> disk_;
   std::unique_ptr<transport::Server> server_;
 
   std::optional<Clock::time_point> held_since_;
   std::optional<os::EventLoop::Timer> hold_deadline_;
   bool stopping_ = false;
+  std::unique_ptr<FinalFlush> final_flush_;
 };
 
 }  // namespace lamella::worker

@@ -1,0 +1,23 @@
+# All that is installed finds the rest by relative paths, so the prefix may change or move.
+include(CMakePackageConfigHelpers)
+
+# The programs find each other by standing side by side. Those of tests and benchmarks come later.
+compiled_targets_under(${PROJECT_SOURCE_DIR} targets)
+foreach(target ${targets})
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL "EXECUTABLE")
+    install(TARGETS ${target})
+  endif()
+endforeach()
+
+install(TARGETS liblamella EXPORT Lamella)
+install(DIRECTORY include/lamella TYPE INCLUDE)
+
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/Lamella)
+install(EXPORT Lamella NAMESPACE Lamella:: FILE LamellaConfig.cmake DESTINATION ${package})
+write_basic_package_version_file(LamellaConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/LamellaConfigVersion.cmake DESTINATION ${package})
+
+file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/lamella.pc.in lamella.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/lamella.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

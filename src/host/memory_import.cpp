@@ -1,0 +1,96 @@
+#include "host/memory_import.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "catalog/names.h"
+#include "host/memory_layer.h"
+#include "host/naming.h"
+
+namespace lamella::host {
+namespace {
+
+constexpr std::uint64_t kMemoryStepBytes = std::uint64_t{256} << 10;
+// How soon a silent stream gives way to a caller that has left, or a daemon that is ending.
+constexpr int kStreamLookMilliseconds = 100;
+
+void require_export_name(catalog::Transaction& transaction, const std::string& name) {
+  transaction.require_unused(name);
+  // A rollback would otherwise fill that disk with memory.
+  if (const auto base = catalog::Ref::parse(name).base; transaction.find_disk(base)) {
+    fail(ErrorCode::invalid, "'{}' would pass for a snapshot of the disk '{}'; choose another name",
+         name, base);
+  }
+}
+
+std::optional<catalog::Snapshot> earlier_export(catalog::Transaction& transaction,
+                                                const MemoryImport& request) {
+  if (!request.base) return std::nullopt;
+  auto base = resolve(transaction, *request.base).snapshot;
+  if (!base) {
+    fail(ErrorCode::invalid, "the base '{}' is a disk; name an earlier export", *request.base);
+  }
+  if (base->size_bytes > request.size_bytes) {
+    fail(ErrorCode::invalid, "the base '{}' has {} bytes, and the memory only {}; give no base",
+         *request.base, base->size_bytes, request.size_bytes);
+  }
+  return base;
+}
+
+void read_from_stream(const MemoryImport& request, std::uint64_t at, std::span<std::byte> out,
+                      const Progress& progress) {
+  while (!out.empty()) {
+    progress(at, request.size_bytes);
+    pollfd event{.fd = request.stream, .events = POLLIN};
+    if (::poll(&event, 1, kStreamLookMilliseconds) <= 0) continue;
+    const ssize_t got = TEMP_FAILURE_RETRY(::read(request.stream, out.data(), out.size()));
+    if (got < 0) fail_errno("cannot read the memory");
+    if (got == 0) {
+      fail(ErrorCode::failed,
+           "the memory ended after {} of {} bytes; check that all of it can be read, and that the "
+           "host has memory to spare",
+           at, request.size_bytes);
+    }
+    at += static_cast<std::uint64_t>(got);
+    out = out.subspan(static_cast<std::size_t>(got));
+  }
+}
+
+}  // namespace
+
+catalog::Snapshot import_memory(Host& host, const MemoryImport& request, const Progress& progress) {
+  catalog::Ref::parse(request.name);
+  if (!request.tenant.empty()) catalog::check_name(request.tenant);
+  // The lock keeps the base alive until it has this child.
+  const auto guard = host.locks.lock({request.base.value_or(request.name)});
+  std::optional<catalog::Snapshot> base;
+  {
+    auto transaction = host.catalog.begin();
+    require_export_name(transaction, request.name);
+    base = earlier_export(transaction, request);
+  }
+  const catalog::Policy policy = base ? inherited_policy(*base, *request.base, {request.tenant})
+                                      : catalog::Policy{request.tenant};
+
+  MemoryLayer layer{host, base, [](std::uint64_t, std::uint64_t) {}};
+  layer.set_size(request.size_bytes);
+  std::vector<std::byte> pages;
+  for (std::uint64_t at = 0; at < request.size_bytes; at += pages.size()) {
+    pages.resize(std::min(kMemoryStepBytes, request.size_bytes - at));
+    read_from_stream(request, at, pages, progress);
+    layer.put(at, pages);
+  }
+  layer.seal();
+  progress(request.size_bytes, request.size_bytes);
+
+  auto transaction = host.catalog.begin();
+  require_export_name(transaction, request.name);
+  auto snapshot = layer.record(transaction, policy);
+  transaction.put_name({request.name, snapshot.id});
+  transaction.commit();
+  return snapshot;
+}
+
+}  // namespace lamella::host

@@ -1,0 +1,15 @@
+// Which memory a fork really freezes. Calls throw Error.
+#pragma once
+#include "os/storage.h"
+
+namespace lamella::library {
+
+// Refuses regions that are not whole pages of private, readable mappings. It is quick enough for
+// the pause.
+void require_private(os::Buffers regions);
+
+// Refuses regions that a child would lack, or see as zeros. Linux walks the page tables to tell, so
+// this belongs after the pause.
+void require_inherited(os::Buffers regions);
+
+}  // namespace lamella::library
