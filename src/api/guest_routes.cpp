@@ -1,5 +1,6 @@
 #include "api/guest_routes.h"
 
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "api/fields.h"
@@ -138,18 +139,20 @@ Json describe_guest(const host::Guest& guest) {
 
 }  // namespace
 
-GuestHandler guest_route(std::string_view target) {
-  if (target == "/v1/stop") return post_stop;
-  if (target == "/v1/checkpoint") return post_checkpoint;
-  // The steps of `run` and `restore`, whose caller starts the VMM itself.
-  if (target == "/v1/guest/open") return post_guest_open;
-  if (target == "/v1/guest/record") return post_guest_record;
-  if (target == "/v1/restore/describe") return post_restore_describe;
-  if (target == "/v1/restore/disks") return post_restore_disks;
-  if (target == "/v1/restore/stream") return post_restore_stream;
-  if (target == "/v1/restore/files") return post_restore_files;
-  if (target == "/v1/restore/prepare") return post_restore_prepare;
-  return nullptr;
+std::span<const Route> guest_routes() {
+  static constexpr std::array kGuestRoutes{
+      Route{"POST", "/v1/stop", post_stop},
+      Route{"POST", "/v1/checkpoint", post_checkpoint},
+      // The steps of `run` and `restore`, whose caller starts the VMM itself.
+      Route{"POST", "/v1/guest/open", post_guest_open},
+      Route{"POST", "/v1/guest/record", post_guest_record},
+      Route{"POST", "/v1/restore/describe", post_restore_describe},
+      Route{"POST", "/v1/restore/disks", post_restore_disks},
+      Route{"POST", "/v1/restore/stream", post_restore_stream},
+      Route{"POST", "/v1/restore/files", post_restore_files},
+      Route{"POST", "/v1/restore/prepare", post_restore_prepare},
+  };
+  return kGuestRoutes;
 }
 
 Json guests_json(host::Host& host) {

@@ -1,15 +1,13 @@
 // Guests and their checkpoints.
 #pragma once
+#include <span>
 #include <string>
-#include <string_view>
 
 #include "api/routes.h"
 
 namespace lamella::api {
 
-// What takes a POST to that target, or null.
-using GuestHandler = Json (*)(const Call&);
-GuestHandler guest_route(std::string_view target);
+std::span<const Route> guest_routes();
 
 Json guests_json(host::Host& host);
 // Each is null where there is none.

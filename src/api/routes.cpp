@@ -237,14 +237,11 @@ std::string unescaped(std::string_view spelled) {
 }  // namespace
 
 Json route(const std::string& method, const std::string& target, const Call& call) {
-  for (const auto group :
-       {std::span<const Route>{kRoutes}, space_routes(), library_routes(), store_routes()}) {
+  for (const auto group : {std::span<const Route>{kRoutes}, guest_routes(), space_routes(),
+                           library_routes(), store_routes()}) {
     for (const Route& known : group) {
       if (known.method == method && known.target == target) return known.handle(call);
     }
-  }
-  if (const auto handle = guest_route(target); handle != nullptr && method == "POST") {
-    return handle(call);
   }
   constexpr std::string_view kRefs = "/v1/refs/";
   if (method == "GET" && target.starts_with(kRefs)) {

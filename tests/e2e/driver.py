@@ -99,7 +99,9 @@ class Lamella:
         return [one["name"] for one in self("ls")]
 
     def layer_files(self):
-        return sorted(path.name for path in (self.root / "layers").iterdir())
+        """Without a layer's checksums, which come in the background, unless they are strays."""
+        names = {path.name for path in (self.root / "layers").iterdir()}
+        return sorted(names - {name.replace(".data", ".sums") for name in names if ".data" in name})
 
     def attach_nbd(self, ref):
         socket = self.work / f"{ref}.sock"
