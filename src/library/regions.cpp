@@ -40,9 +40,9 @@ std::vector<Area> areas_in(std::string_view text) {
   while (!text.empty()) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
-    const char* const last = line.data() + line.size();
+    const char* const last = line.end();
     Area area;
-    const char* const dash = std::from_chars(line.data(), last, area.start, 16).ptr;
+    const char* const dash = std::from_chars(line.begin(), last, area.start, 16).ptr;
     if (dash != last && *dash == '-') {
       std::from_chars(dash + 1, last, area.end, 16);
       area.permissions = line.substr(line.find(' ') + 1, 4);

@@ -23,7 +23,7 @@ constexpr mode_t kPermissionBits = 0777;
 std::optional<std::uint32_t> whole_number(std::string_view text, int base) {
   std::uint32_t number = 0;
   const char* end = text.data() + text.size();
-  const auto parsed = std::from_chars(text.data(), end, number, base);
+  const auto parsed = std::from_chars(text.begin(), end, number, base);
   if (parsed.ec != std::errc{} || parsed.ptr != end || number == kNoId) return std::nullopt;
   return number;
 }
