@@ -161,8 +161,9 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
   }
   host.flattener.consider(attachment.name);
   host.boots->prefetch(beneath);
-  if (request.record_boot || request.lease_holder)
+  if (request.record_boot || (request.lease_holder && !is_embedded(attachment))) {
     host.boots->record(attachment, request.record_boot);
+  }
   return attachment;
 }
 

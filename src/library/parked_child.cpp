@@ -111,6 +111,8 @@ class ChildLife {
 
 ParkedChild::ParkedChild(os::Buffers regions) : regions_(regions.begin(), regions.end()) {
   require_private(regions_);
+  // A fork clears that flag, so it cannot be seen later. Looking lengthens the pause.
+  if (holds_userfaultfd()) require_inherited(regions_);
   auto [ours, theirs] = os::connected_pair(SOCK_SEQPACKET);
   const os::Fd parent{static_cast<int>(::syscall(SYS_pidfd_open, ::getpid(), 0))};
   if (!parent) fail_errno("cannot watch this process");
@@ -127,6 +129,7 @@ ParkedChild::ParkedChild(os::Buffers regions) : regions_(regions.begin(), region
          "there is too little memory to fork; free some, or see vm.overcommit_memory");
   }
   if (pid < 0) fail_errno("cannot fork");
+  pid_ = static_cast<pid_t>(pid);
   process_ = os::Fd{handle};
   requests_ = std::move(ours);
 }
@@ -145,6 +148,7 @@ std::uint64_t ParkedChild::size() const noexcept {
 
 os::Fd ParkedChild::read() const {
   require_inherited(regions_);
+  require_inherited(regions_, pid_);  // Its flags are still those of the fork.
   auto [ours, theirs] = os::connected_pair(SOCK_STREAM);
   if (os::send_with_fds(requests_.get(), std::array{std::byte{}}, std::array{theirs.get()}) < 0) {
     if (errno != EPIPE && errno != ECONNRESET) fail_errno("cannot reach the parked child");

@@ -26,6 +26,7 @@ class ParkedChild {
  private:
   std::vector<iovec> regions_;
   os::Fd requests_;
+  pid_t pid_ = 0;
   os::Fd process_;
 };
 

@@ -1,5 +1,6 @@
 #include "library/regions.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -96,8 +97,18 @@ void require_private(os::Buffers regions) {
   }
 }
 
-void require_inherited(os::Buffers regions) {
-  const std::string text = os::read_file("/proc/self/smaps");
+bool holds_userfaultfd() {
+  std::error_code ignored;
+  return std::ranges::any_of(
+      std::filesystem::directory_iterator{"/proc/self/fd", ignored}, [&](const auto& entry) {
+        return std::filesystem::read_symlink(entry.path(), ignored) == "anon_inode:[userfaultfd]";
+      });
+}
+
+void require_inherited(os::Buffers regions, pid_t child) {
+  const std::string path = child != 0 ? fmt::format("/proc/{}/smaps", child) : "/proc/self/smaps";
+  if (child != 0 && !os::Fd{::open(path.c_str(), O_RDONLY | O_CLOEXEC)}) return;
+  const std::string text = os::read_file(path);
   const std::vector<Area> areas = areas_in(text);
   for (const iovec& region : regions) {
     for (const Area& area : areas_under(areas, region)) {
