@@ -80,7 +80,7 @@ def test_run_boots_debian_with_exact_streams(images, flags):
 
 def test_an_ordinary_user_gets_a_network(work, images):
     """Its programs and its cache are copies, since ours may be out of its reach."""
-    for ours in BUILD.glob("lamella*"):
+    for ours in filter(Path.is_file, BUILD.glob("lamella*")):
         shutil.copy(ours, work)
     shutil.copy(program("firecracker"), work / "firecracker")
     cache = work / ".cache" / "lamella"
