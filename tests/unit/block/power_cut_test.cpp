@@ -1,28 +1,24 @@
 #include <gtest/gtest.h>
 
-#include <cstdlib>
+#include <cstdio>
 
 #include "simulation.h"
+#include "support/settings.h"
 
 namespace lamella::test {
 namespace {
 
-std::uint64_t setting(const char* name, std::uint64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoull(text) : otherwise;
-}
-
 TEST(PowerCut, AgreesWithTheModelAndKeepsThePromises) {
-  const std::uint64_t first = setting("LAMELLA_SEED", 1);
+  const std::uint64_t first = first_seed();
   SimOutcome total;
-  for (auto seed = first; seed < first + setting("LAMELLA_SEEDS", 24); ++seed) {
+  for (auto seed = first; seed < first + seed_count(24); ++seed) {
     const SimOutcome outcome = simulate({.seed = seed, .steps = 500});
     ASSERT_EQ(outcome.complaint, std::nullopt);
     for (const auto count : SimOutcome::kCounts) total.*count += outcome.*count;
   }
   std::printf("%u power cuts, %u of them with requests in flight; %u snapshots; %u restarts\n",
               total.power_cuts, total.power_cuts_in_flight, total.snapshots, total.restarts);
-  if (setting("LAMELLA_SEEDS", 24) < 24) return;  // A replay need not cover everything.
+  if (seed_count(24) < 24) return;  // A replay need not cover everything.
   for (const auto count : SimOutcome::kCounts) EXPECT_GT(total.*count, 0U);
 }
 

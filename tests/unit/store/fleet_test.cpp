@@ -4,30 +4,25 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <iostream>
+
+#include "support/settings.h"
 
 namespace lamella::test {
 namespace {
 
 constexpr int kSteps = 60;
 
-std::uint64_t fleet_setting(const char* name, std::uint64_t usual) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoull(text) : usual;
-}
-
 TEST(Fleet, LosesNoBlockAndCollectsAllGarbage) {
-  const std::uint64_t first = fleet_setting("LAMELLA_SEED", 1);
+  const std::uint64_t first = first_seed();
   CrashPlan plan;
   std::map<std::string, std::uint64_t> counts;
   const auto has_crashed_everywhere = [&] {
     return std::ranges::all_of(std::array{"publish", "pull", "remove", "collect", "evict", "read"},
                                [&](const char* kind) { return plan.kinds[kind].rounds > 0; });
   };
-  for (std::uint64_t runs = 0;
-       runs < fleet_setting("LAMELLA_SEEDS", 4) || !has_crashed_everywhere(); ++runs) {
-    ASSERT_LT(runs, fleet_setting("LAMELLA_SEEDS", 0) + 200) << "some operation never got through";
+  for (std::uint64_t runs = 0; runs < seed_count(4) || !has_crashed_everywhere(); ++runs) {
+    ASSERT_LT(runs, seed_count(0) + 200) << "some operation never got through";
     const FleetReport report = run_fleet(first + runs, kSteps, Sabotage::none, plan);
     ASSERT_EQ(report.violations, std::vector<std::string>{}) << "LAMELLA_SEED=" << first + runs;
     for (const auto& [what, count] : report.counts) counts[what] += count;
