@@ -3,7 +3,7 @@ lamella_library(worker SOURCES client.cpp protocol.cpp PUBLIC lamella_os)
 
 # What lamella-worker and liblamella share.
 lamella_library(serving
-  SOURCES supply_line.cpp worker.cpp
+  SOURCES governor.cpp space_budget.cpp supply_line.cpp worker.cpp
   PUBLIC lamella_block lamella_worker)
 
 add_executable(lamella-worker main.cpp)

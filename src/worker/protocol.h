@@ -11,6 +11,8 @@
 
 #include "os/error.h"
 #include "os/fd.h"
+#include "worker/counters.h"
+#include "worker/limits.h"
 
 namespace lamella::worker {
 
@@ -44,6 +46,7 @@ enum class Command : std::uint32_t {
   begin_trace = 13,
   // Replies with a file of those reads: pairs of u64, the first block and the one after the last.
   end_trace = 14,
+  limit = 15,
 };
 
 enum class Transport : std::uint8_t { vhost_user = 1, nbd = 2, file = 3, library = 4 };
@@ -81,6 +84,8 @@ struct Request {
   std::uint32_t gid = kUnset;
   std::uint32_t mode = kUnset;
   std::uint32_t padding = 0;
+  // For serve and limit.
+  Limits limits;
 };
 
 struct Reply {
@@ -104,6 +109,8 @@ struct Reply {
   std::uint64_t unflushed = 0;
   // For status: the frozen layers, folded with add_to_digest.
   std::uint64_t stack_digest = 0;
+  // For status.
+  Counters counters;
 };
 
 // Tells whether a worker reads through the layers that the catalog has for it.

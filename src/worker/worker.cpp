@@ -2,6 +2,8 @@
 
 #include "block/layer_descriptors.h"
 #include "os/error_code.h"
+#include "os/files.h"
+#include "os/free_space.h"
 #include "os/posix_storage.h"
 #include "os/socket.h"
 #include "os/tool.h"
@@ -149,6 +151,9 @@ void Worker::dispatch(const Peer& peer, const Request& request, std::vector<os::
     case Command::begin_trace:
       disk_->begin_trace(request.value);
       break;
+    case Command::limit:
+      governor_->set_limits(request.limits);
+      break;
     default:
       fail(ErrorCode::unsupported, "the worker of '{}' is too old for this; attach it again",
            name_);
@@ -167,6 +172,7 @@ void Worker::add_layer(const Peer& peer, const Request& request, std::vector<os:
   const bool open = request.command == Command::add_open;
   expect(fds.size() == 3 || (fds.size() == 2 && !open));
   const bool lazy = !open && fds.size() == 3;
+  if (open) space_probe_ = os::duplicate(fds[2].get());
   fds.resize(3);
   const auto job = std::make_shared<Job>(Job{std::move(fds)});
   // A layer that stays through a restack keeps its mappings.
@@ -206,6 +212,7 @@ void Worker::add_layer(const Peer& peer, const Request& request, std::vector<os:
 
 void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd> fds) {
   expect(!disk_ && fds.size() == 2);
+  home_.confine(request.transport);
   name_ = request.name.view();
   listener_ = std::move(fds[0]);
   state_file_ = std::move(fds[1]);
@@ -214,13 +221,13 @@ void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd>
                                  std::exchange(peer.staged_frozen, {})),
                              std::exchange(peer.staged_open, {})});
   disk_->set_supplier(&supply_line_);
-  const transport::Endpoint endpoint{loop_,
-                                     *disk_,
-                                     listener_.get(),
-                                     state_file_.get(),
-                                     name_,
-                                     request.unsafe_cache,
-                                     ownership_in(request)};
+  governor_.emplace(loop_, *disk_,
+                    Governor::Surroundings{[this] { return os::free_bytes_at(space_probe_.get()); },
+                                           [this] { return server_->clients() > 0; }, home_.log});
+  governor_->set_limits(request.limits);
+  const transport::Endpoint endpoint{
+      loop_, *governor_,           listener_.get(),      state_file_.get(),
+      name_, request.unsafe_cache, ownership_in(request)};
   server_ = home_.make_server(request.transport, endpoint);
   control_watch_.set_events(EPOLLIN);
 }
@@ -240,6 +247,7 @@ void Worker::cut(Connection& peer) {
   expect(peer.staged_open.size() == 1 && !disk_->read_only());
   auto next = std::move(std::exchange(peer.staged_open, {}).front());
 
+  const std::uint64_t mark = governor_->mark();
   const auto began = held_since_.value_or(Clock::now());
   disk_->cut(std::move(next));
   const std::chrono::nanoseconds pause = Clock::now() - began;
@@ -250,7 +258,9 @@ void Worker::cut(Connection& peer) {
 
   send(peer.socket.get(), reply);
   // Unasked, because a guest's flush waits for it even if the daemon has died.
-  disk_->seal([](int) {});
+  disk_->seal([this, mark](int cause) {
+    if (cause == 0) governor_->note_durable(mark);
+  });
 }
 
 void Worker::await_seal(const Peer& peer) {
@@ -278,6 +288,7 @@ void Worker::shut_down(const Peer& requester, bool flush) {
   }
   disk_->release();
   supply_line_.close();
+  governor_->give_up();
   server_->stop([this, requester, flush] {
     final_flush_ = std::make_unique<FinalFlush>(*this, requester);
     flush ? disk_->submit(*final_flush_) : final_flush_->finish(block::IoStatus::ok);
@@ -294,7 +305,8 @@ Reply Worker::status() {
           .clients = static_cast<std::uint32_t>(server_->clients()),
           .sync_failure = disk_->sync_failure(),
           .frozen_layers = static_cast<std::uint32_t>(disk_->stack().frozen->size()),
-          .stack_digest = digest};
+          .stack_digest = digest,
+          .counters = governor_->counters()};
 }
 
 }  // namespace lamella::worker

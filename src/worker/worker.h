@@ -9,6 +9,7 @@
 #include "os/event_loop.h"
 #include "os/thread_pool.h"
 #include "transport/server.h"
+#include "worker/governor.h"
 #include "worker/protocol.h"
 #include "worker/supply_line.h"
 
@@ -21,6 +22,8 @@ struct Home {
   Log log;
   // The work is over. It may end the process, or else destroy the worker once that is idle().
   std::function<void(bool succeeded)> end;
+  // Called before the worker starts a thread, and before it reads a byte of any client's.
+  std::function<void(Transport)> confine = [](Transport) {};
 };
 
 // Serves one disk on one transport, and obeys the control protocol. It opens no path: every file
@@ -70,7 +73,10 @@ class Worker {
   os::Fd listener_;
   os::Fd state_file_;
   SupplyLine supply_line_{loop_, home_.log};
+  // The newest open layer's working state, to ask how much its file system has free.
+  os::Fd space_probe_;
   std::optional<block::Disk> disk_;
+  std::optional<Governor> governor_;
   std::unique_ptr<transport::Server> server_;
 
   std::optional<Clock::time_point> held_since_;

@@ -1,0 +1,94 @@
+// Stands between a transport and its disk. It counts the requests, keeps them to the disk's limits,
+// and makes a change wait for space, since an error would turn a guest's file system read-only.
+#pragma once
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "block/disk.h"
+#include "os/event_loop.h"
+#include "worker/counters.h"
+#include "worker/pace.h"
+#include "worker/space_budget.h"
+
+namespace lamella::worker {
+
+// Threads: the loop's. Destroy it only while no request is inside.
+class Governor final : public block::Device {
+ public:
+  struct Surroundings {
+    // On the file system of the live layer.
+    std::function<std::uint64_t()> free_bytes;
+    // Without a client, nobody waits for the stalled requests, and they fail.
+    std::function<bool()> has_client;
+    std::function<void(std::string_view)> log;
+  };
+
+  // Throws Error.
+  Governor(os::EventLoop& loop, block::Disk& disk, Surroundings surroundings);
+
+  std::uint64_t size() const noexcept override { return disk_.size(); }
+  bool read_only() const noexcept override { return disk_.read_only(); }
+  void submit(block::Request& request) noexcept override;
+
+  void set_limits(const Limits& limits);
+  // For the end: from now on nothing waits here, and what lacks space fails.
+  void give_up();
+
+  // All that was written before a mark was taken has become durable.
+  std::uint64_t mark() const { return counters_.writes.bytes; }
+  void note_durable(std::uint64_t mark) { durable_mark_ = std::max(durable_mark_, mark); }
+  Counters counters() const;
+
+ private:
+  using Clock = Pace::Clock;
+
+  // A request's stand-in inside the disk.
+  struct Passage final : block::Request {
+    explicit Passage(Governor& owner) : governor(owner) {}
+    void finish(block::IoStatus status) noexcept override { governor.finish(*this, status); }
+
+    Governor& governor;
+    block::Request* original = nullptr;
+    Clock::time_point began;
+    std::uint64_t mark = 0;
+  };
+
+  void admit_in_turn(Clock::time_point now);
+  void admit(Passage& passage);
+  bool lacks_room(const Passage& passage);
+  void stall(Passage& passage);
+  void finish(Passage& passage, block::IoStatus status);
+  void complete(Passage& passage, block::IoStatus status);
+  void retry_stalled();
+  void wake_by(Clock::time_point when);
+  void on_alarm();
+
+  block::Disk& disk_;
+  Surroundings surroundings_;
+  std::deque<Passage> passages_;
+  std::vector<Passage*> unused_;
+  // The one that is inside the disk's submit().
+  const Passage* submitting_ = nullptr;
+
+  Pace requests_;
+  Pace bytes_;
+  std::deque<Passage*> throttled_;
+
+  SpaceBudget budget_;
+  std::vector<Passage*> stalled_;
+  bool host_is_full_ = false;
+  bool giving_up_ = false;
+  std::optional<Clock::time_point> stalled_since_;
+  Clock::time_point next_retry_;
+
+  // Made beforehand, because a request cannot fail for want of a descriptor.
+  os::Fd alarm_;
+  os::EventLoop::Watch alarm_watch_;
+  Clock::time_point alarm_time_ = Clock::time_point::max();
+
+  Counters counters_;
+  std::uint64_t durable_mark_ = 0;
+};
+
+}  // namespace lamella::worker
