@@ -69,11 +69,11 @@ class Guest(subprocess.Popen):
 
 
 @contextmanager
-def started(command, **options):
+def started(command, patience=PATIENCE, **options):
     """A run in the background, killed if it outlives the block or our patience."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with Guest(command, **(pipes | options)) as guest:
-        watchdog = threading.Timer(PATIENCE, guest.kill)
+        watchdog = threading.Timer(patience, guest.kill)
         watchdog.start()
         try:
             yield guest

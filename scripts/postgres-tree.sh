@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Copies a tree from debian-tree.sh to a new directory and adds PostgreSQL 15, unless that
+# directory is there already. It needs no root. Import the tree with --root-owner.
+#
+# The packages are unpacked and not configured. In a guest, as the user postgres and with
+# /usr/lib/postgresql/15/bin on the PATH, `initdb /srv/postgres/data` makes a cluster once root
+# has run `chown postgres /srv/postgres`.
+set -euo pipefail
+
+fail() {
+  echo "postgres-tree: $*" >&2
+  exit 1
+}
+
+[[ $# -eq 2 ]] || fail "two directories are needed; run $0 DEBIAN_TREE DIRECTORY"
+base=$(realpath -m -- "$1")
+tree=$(realpath -m -- "$2")
+[[ -d $tree ]] && exit 0
+"$(dirname -- "$0")/debian-tree.sh" "$base"
+
+mkdir -p -- "$(dirname -- "$tree")"
+exec 9<"$(dirname -- "$tree")"
+flock 9
+[[ -d $tree ]] && exit 0
+
+scratch=$tree.partial
+rm -rf -- "$scratch"
+mkdir -p -- "$scratch"
+trap 'rm -rf -- "$scratch"' EXIT
+cp -a -- "$base" "$scratch/tree"
+cd -- "$scratch"
+
+# The server, the clients and the libraries that the tree lacks. Perl is only for Debian's cluster
+# scripts and LLVM only for `jit`, and together they would double the size.
+mapfile -t packages < <(
+  apt-get install --simulate --no-install-recommends postgresql-15 \
+    -o Dir::State::status="$PWD/tree/var/lib/dpkg/status" -o Dir::Cache::pkgcache= |
+    awk '$1 == "Inst" && $2 ~ /^lib|^postgresql.*-15$/ && $2 !~ /llvm|z3|perl/ { print $2 }'
+)
+((${#packages[@]} > 0)) || fail "apt does not know postgresql-15; run apt-get update"
+if ! apt-get download "${packages[@]}" >log 2>&1; then
+  tail -n 20 log >&2
+  fail "the packages could not be downloaded; check the network and apt's sources"
+fi
+for package in *.deb; do
+  dpkg-deb --fsys-tarfile "$package" |
+    tar --extract --keep-directory-symlink --directory tree \
+      --exclude=./usr/share/{doc,locale,man} --exclude=bitcode --exclude='llvmjit*'
+done
+
+echo 'postgres:x:70:70::/srv/postgres:/bin/sh' >>tree/etc/passwd
+echo 'postgres:x:70:' >>tree/etc/group
+mkdir tree/srv/postgres
+mv -T -- tree "$tree"
