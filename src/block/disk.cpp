@@ -80,7 +80,12 @@ void Disk::note_read(const Request& request) {
 
 void Disk::read(Request& request, int fetches) {
   ColdReads cold;
+  const std::uint64_t faults = stack_.faults();
   reader_.read(request.offset, request.length, request.buffers, cold);
+  if (stack_.faults() != faults) [[unlikely]] {
+    request.finish(IoStatus::io_error);
+    return;
+  }
   if (cold.empty()) {
     request.finish(IoStatus::ok);
     return;
@@ -126,10 +131,15 @@ void Disk::change(Request& request, std::shared_ptr<Edges> edges, int fetches) {
     request.finish(IoStatus::io_error);
     return;
   }
+  const std::uint64_t faults = stack_.faults();
   if (Writer::has_edges(request)) {
     if (!edges) edges = std::make_shared<Edges>();
     ColdReads cold;
     writer_.read_edges(request, *edges, cold);
+    if (stack_.faults() != faults) {
+      request.finish(IoStatus::io_error);
+      return;
+    }
     if (!cold.empty()) {
       run_cold(
           request, std::move(cold), fetches,
@@ -140,7 +150,9 @@ void Disk::change(Request& request, std::shared_ptr<Edges> edges, int fetches) {
   }
   std::vector<Extent> to_punch;
   const int cause = writer_.apply(request, edges.get(), to_punch);
-  if (to_punch.empty()) {
+  if (stack_.faults() != faults) [[unlikely]] {
+    request.finish(IoStatus::io_error);
+  } else if (to_punch.empty()) {
     finish_change(request, cause);
   } else {
     free_space(request, std::move(to_punch), cause);

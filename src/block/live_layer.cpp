@@ -32,7 +32,7 @@ LiveLayer::LiveLayer(Layer files, std::unique_ptr<os::LastingMemory> memory)
     fail(ErrorCode::damaged, "the map of layer {} is damaged; roll the disk back with --discard",
          id);
   }
-  check(cause, fmt::format("cannot open layer {}", id));
+  check(tree_.faults() == 0 ? cause : EIO, fmt::format("cannot open layer {}", id));
   tree_.set_trusted(true);
 }
 
@@ -42,7 +42,13 @@ void LiveLayer::make_room(std::uint64_t disk_bytes) {
 }
 
 void LiveLayer::set(const Extent& extent) {
+  const std::uint64_t faults = tree_.faults();
   if (!tree_.set(extent) || pending_.whole) return;
+  // Any part of it may have been set.
+  if (tree_.faults() != faults) {
+    recapture();
+    return;
+  }
   auto& changes = pending_.changes;
   const Extent last = changes.empty() ? Extent{} : changes.back().extent();
   if (!changes.empty() && last.end == extent.first && last.state == extent.state) {

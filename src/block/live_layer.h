@@ -46,7 +46,7 @@ class LiveLayer : public Layer {
   // These block, and return an errno or 0.
   [[nodiscard]] int persist(const Capture& capture);
   [[nodiscard]] int seal();
-  // Sends data to the device ahead of a seal.
+  // Sends data to the device ahead of a sync.
   [[nodiscard]] int write_back(const Extent& extent);
 
   // The errno of a failed sync. It is final, and the next opening goes back to what is durable.

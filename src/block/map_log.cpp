@@ -60,8 +60,10 @@ int MapLog::settle_header() {
 int MapLog::write_table(const StateTree& tree, MapHeader& written) {
   const auto write_within = [&](std::uint64_t offset, std::uint64_t limit) {
     TableWriter table{map_, header_.generation + 1, offset, limit};
+    const std::uint64_t faults = tree.faults();
     for (BlockIndex at = 0; at < kMostBlocks;) {
       const Extent run = tree.run_at(at, kMostBlocks);
+      if (tree.faults() != faults) return EIO;
       if (const int cause = table.add(run)) return cause;
       at = run.end;
     }

@@ -12,7 +12,9 @@ StackWalker::StackWalker(const Stack& stack) : stack_(stack), answers_(stack.fro
 }
 
 int StackWalker::run_at(BlockIndex first, BlockIndex limit, OwnedRun& run) {
+  const std::uint64_t faults = stack_.faults();
   run = open_run_at(stack_, first, limit);
+  if (stack_.faults() != faults) return EIO;
   for (std::size_t i = cursors_.size(); i-- > 0 && run.extent.state == BlockState::inherited;) {
     Extent& answer = answers_[i];
     if (first < answer.first || first >= answer.end) {

@@ -15,6 +15,13 @@ struct Stack {
   std::shared_ptr<const FrozenLayers> frozen = std::make_shared<const FrozenLayers>();
   // The last takes the writes, and any before it are being sealed. Empty for a read-only disk.
   std::vector<std::shared_ptr<LiveLayer>> open;
+
+  // What the open layers have said counts only if this has not changed meanwhile.
+  std::uint64_t faults() const {
+    std::uint64_t count = 0;
+    for (const auto& layer : open) count += layer->tree().faults();
+    return count;
+  }
 };
 
 // Blocks that read alike, with the layer that holds them if they are data.

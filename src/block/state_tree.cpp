@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "os/error.h"
+#include "os/guarded_copy.h"
 
 namespace lamella::block {
 namespace {
@@ -72,33 +73,51 @@ struct StateTree::Header {
   Entry root;
 };
 
+template <typename Work>
+bool StateTree::guarded(Work work) const noexcept {
+  if (os::guarded_call(work)) [[likely]] {
+    return true;
+  }
+  faults_.fetch_add(1, std::memory_order_relaxed);
+  return false;
+}
+
 StateTree::StateTree(std::unique_ptr<os::LastingMemory> memory)
     : memory_(std::move(memory)), base_(memory_->data()) {
   // Also for an old file: a power cut may have left holes in it.
   check(memory_->grow(std::max(memory_->size(), kFirstBytes)),
         "cannot make room for a layer's working state");
   Header& head = header();
-  resumed_ = head.magic == kMagic && head.era == memory_->era() && head.trusted == 1;
-  if (resumed_ && head.version != kVersion) {
+  std::uint32_t version = 0;
+  const bool opened = guarded([&] {
+    version = head.version;
+    resumed_ = head.magic == kMagic && head.era == memory_->era() && head.trusted == 1;
+    if (resumed_) return;
+    store(head.trusted, 0);
+    store(head.magic, kMagic);
+    store(head.version, kVersion);
+    store(head.era, memory_->era());
+    store(head.used_units, kFirstUnit);
+    store(head.root, static_cast<Entry>(BlockState::inherited));
+  });
+  check(opened ? 0 : EIO, "cannot open a layer's working state");
+  if (resumed_ && version != kVersion) {
     fail(ErrorCode::unsupported,
          "a layer is in use with working state of version {}; use the Lamella that attached it",
-         head.version);
+         version);
   }
-  if (resumed_) return;
-  set_trusted(false);
-  store(head.magic, kMagic);
-  store(head.version, kVersion);
-  store(head.era, memory_->era());
-  store(head.used_units, kFirstUnit);
-  store(head.root, static_cast<Entry>(BlockState::inherited));
 }
 
 void StateTree::vouch_for(os::LastingMemory& memory) noexcept {
-  if (memory.size() >= sizeof(Header))
-    store(reinterpret_cast<Header*>(memory.data())->era, memory.era());
+  if (memory.size() < sizeof(Header)) return;
+  // A tree that cannot be written is of no use to the next process either.
+  (void)os::guarded_call(
+      [&] { store(reinterpret_cast<Header*>(memory.data())->era, memory.era()); });
 }
 
-void StateTree::set_trusted(bool trusted) noexcept { store(header().trusted, trusted ? 1 : 0); }
+void StateTree::set_trusted(bool trusted) noexcept {
+  guarded([&] { store(header().trusted, trusted ? 1 : 0); });
+}
 
 StateTree::Header& StateTree::header() const noexcept { return *reinterpret_cast<Header*>(base_); }
 
@@ -126,24 +145,32 @@ Extent StateTree::piece_at(BlockIndex block) const noexcept {
 }
 
 Extent StateTree::run_at(BlockIndex first, BlockIndex limit) const noexcept {
-  Extent run = piece_at(first);
-  while (run.end < limit) {
-    const Extent next = piece_at(run.end);
-    if (next.state != run.state) break;
-    run.end = next.end;
-  }
-  run.end = std::min(run.end, limit);
-  return run;
+  // After a fault it is data, so that a write completes no block from a stale layer.
+  Extent found{first, limit, BlockState::data};
+  guarded([&] {
+    Extent run = piece_at(first);
+    while (run.end < limit) {
+      const Extent next = piece_at(run.end);
+      if (next.state != run.state) break;
+      run.end = next.end;
+    }
+    found = {first, std::min(run.end, limit), run.state};
+  });
+  return found;
 }
 
 int StateTree::reserve() noexcept {
+  std::size_t used_units = 0;
+  if (!guarded([&] { used_units = header().used_units; })) return EIO;
   const std::size_t size = memory_->size();
-  if (header().used_units * kUnitBytes + kHeadroomBytes <= size) return 0;
+  if (used_units * kUnitBytes + kHeadroomBytes <= size) return 0;
   return memory_->grow(size + std::min(size, kLargestStepBytes));
 }
 
 bool StateTree::set(const Extent& extent) noexcept {
-  return set_under(header().root, 0, kRootBits, extent);
+  bool changed = true;
+  guarded([&] { changed = set_under(header().root, 0, kRootBits, extent); });
+  return changed;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): the tree has four levels.

@@ -4,7 +4,11 @@
 // time follow the number of changed places, never the size of the disk or of a range. A child is
 // filled before the one store that links it, and is never freed: a process killed at any
 // instruction leaves a valid tree, and another thread may read while the owner writes.
+//
+// The memory is a mapped file, so any use of it can fail with the host's disk. A call then stops
+// as if the process had been killed, and counts a fault; what it returns is meaningless.
 #pragma once
+#include <atomic>
 #include <memory>
 
 #include "block/extent.h"
@@ -26,6 +30,9 @@ class StateTree {
   // Whether the next process may take this tree over.
   void set_trusted(bool trusted) noexcept;
 
+  // Whoever acts on an answer must see that this has not changed meanwhile.
+  std::uint64_t faults() const noexcept { return faults_.load(std::memory_order_relaxed); }
+
   // The blocks from `first` that share its state, up to `limit` at most.
   Extent run_at(BlockIndex first, BlockIndex limit) const noexcept;
 
@@ -38,6 +45,8 @@ class StateTree {
   struct Header;
   using Entry = std::uint32_t;
 
+  template <typename Work>
+  bool guarded(Work work) const noexcept;
   Header& header() const noexcept;
   template <typename Word>
   Word* child(Entry entry) const noexcept;
@@ -48,6 +57,7 @@ class StateTree {
   std::unique_ptr<os::LastingMemory> memory_;
   std::byte* base_ = nullptr;
   bool resumed_ = false;
+  mutable std::atomic<std::uint64_t> faults_ = 0;
 };
 
 }  // namespace lamella::block

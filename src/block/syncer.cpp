@@ -3,9 +3,8 @@
 namespace lamella::block {
 namespace {
 
-// How much of a sealed layer goes to the device at a time, beside a busy guest and an idle one.
+// How much of a sealed layer goes to the device at a time beside a busy guest.
 constexpr BlockIndex kBusySliceBlocks = blocks_for(std::uint64_t{4} << 20);
-constexpr BlockIndex kIdleSliceBlocks = blocks_for(std::uint64_t{128} << 20);
 constexpr std::chrono::microseconds kLongestRest{20'000};
 
 // The range from `first` that holds this many data blocks. Empty if there are not that many.
@@ -67,16 +66,22 @@ void Syncer::start_flush() {
   flushing_.swap(waiting_);
   LiveLayer* layer = stack_.open.back().get();
   capture_ = layer->capture();
-  windows_.forget_dirty_pages();
-  scheduler_.offload([this, layer] { outcome_ = layer->persist(capture_); },
-                     [this, layer] {
-                       busy_ = false;
-                       failure_ = layer->sync_failure();
-                       capture_ = {};
-                       if (outcome_ != 0) layer->recapture();
-                       finish_all(flushing_, outcome_);
-                       advance();
-                     });
+  scheduler_.offload(
+      [this, layer, backlog = windows_.begin_sync(*layer)] {
+        outcome_ = 0;
+        for (const Extent& slice : backlog) {
+          if (outcome_ == 0) outcome_ = layer->write_back(slice);
+        }
+        if (outcome_ == 0) outcome_ = layer->persist(capture_);
+      },
+      [this, layer] {
+        busy_ = false;
+        failure_ = layer->sync_failure();
+        capture_ = {};
+        if (outcome_ != 0) layer->recapture();
+        finish_all(flushing_, outcome_);
+        advance();
+      });
 }
 
 void Syncer::start_seal() {
@@ -105,13 +110,14 @@ void Syncer::start_seal() {
       });
 }
 
-// One sync of a large backlog fills the device's queue, and the guest's reads wait behind all of
+// One sync of a large backlog fills the device's queue, and every disk's reads wait behind all of
 // it.
 int Syncer::write_back_gently(LiveLayer& layer) {
-  for (BlockIndex at = 0; !hurry_;) {
+  for (BlockIndex at = 0;;) {
     const bool guest_is_busy = active_.exchange(false);
     const Extent slice =
-        next_slice(layer.tree(), at, guest_is_busy ? kBusySliceBlocks : kIdleSliceBlocks);
+        next_slice(layer.tree(), at,
+                   guest_is_busy && !hurry_ ? kBusySliceBlocks : WindowCache::kBacklogSliceBlocks);
     if (slice.count() == 0) break;
 
     const auto began = std::chrono::steady_clock::now();

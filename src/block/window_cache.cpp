@@ -1,5 +1,7 @@
 #include "block/window_cache.h"
 
+#include <algorithm>
+
 namespace lamella::block {
 namespace {
 
@@ -74,7 +76,12 @@ int WindowCache::read(const Layer& layer, os::Access access, std::uint64_t at, s
 int WindowCache::write(const Layer& layer, bool overwrite, std::uint64_t at, std::uint64_t bytes,
                        BufferCursor& in) {
   Slot& slot = slot_for(layer, at);
-  if (std::exchange(slot.sync_count, sync_count_) != sync_count_) slot.dirty = {};
+  if (std::exchange(slot.sync_count, sync_count_) != sync_count_) {
+    slot.dirty = {};
+    slot.unsynced = 0;
+  }
+  slot.unsynced += blocks_for(bytes);
+  unsynced_ += blocks_for(bytes);
   // Once the guest has written a window's worth, dirtying all of it at most doubles the cost.
   const bool hot = overwrite && slot.dirty.uses() >= kWindowBlocks && slot.dirty.has_all(at, bytes);
   os::Window* window = hot ? window_of(slot, layer, os::Access::read_write, at) : nullptr;
@@ -87,6 +94,27 @@ int WindowCache::write(const Layer& layer, bool overwrite, std::uint64_t at, std
   slot.dirty.add(at, bytes);
   slot.cached.add(at, bytes);
   return 0;
+}
+
+std::vector<Extent> WindowCache::begin_sync(const Layer& layer) {
+  const std::uint64_t ending = sync_count_++;
+  if (std::exchange(unsynced_, 0) < 2 * kBacklogSliceBlocks) return {};
+
+  std::vector<std::pair<std::uint32_t, BlockIndex>> windows;
+  for (std::size_t i = 0; i < keys_.size(); ++i) {
+    if (keys_[i].layer != &layer || slots_[i]->sync_count != ending) continue;
+    windows.emplace_back(keys_[i].window, std::min(slots_[i]->unsynced, kWindowBlocks));
+  }
+  std::ranges::sort(windows);
+  std::vector<Extent> slices;
+  BlockIndex gathered = 0;
+  for (const auto& [window, blocks] : windows) {
+    gathered += blocks;
+    if (gathered < kBacklogSliceBlocks) continue;
+    slices.push_back({slices.empty() ? 0 : slices.back().end, (window + 1) * kWindowBlocks});
+    gathered = 0;
+  }
+  return slices;
 }
 
 WindowCache::Windows WindowCache::release(const Layer& layer) {

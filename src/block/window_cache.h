@@ -22,6 +22,8 @@ class WindowCache {
  public:
   static constexpr BlockIndex kWindowBlocks = 512;
   static constexpr std::uint64_t kWindowBytes = start_of(kWindowBlocks);
+  // Enough to keep a device busy, and little for other disks' reads to wait behind.
+  static constexpr BlockIndex kBacklogSliceBlocks = blocks_for(std::uint64_t{8} << 20);
 
   using Windows = std::vector<std::unique_ptr<os::Window>>;
 
@@ -34,8 +36,9 @@ class WindowCache {
   [[nodiscard]] int write(const Layer& layer, bool overwrite, std::uint64_t at, std::uint64_t bytes,
                           BufferCursor& in);
 
-  // A sync is about to clean every page.
-  void forget_dirty_pages() { ++sync_count_; }
+  // A sync is about to clean every page. If the layer has many dirty ones, returns consecutive
+  // ranges that each hold a few MiB of them, as far as they are remembered.
+  std::vector<Extent> begin_sync(const Layer& layer);
   // Hands over the layer's mappings, because unmapping dirty pages is slow.
   Windows release(const Layer& layer);
 
@@ -67,6 +70,8 @@ class WindowCache {
     std::unique_ptr<os::Window> window;
     std::int64_t period = 0;
     std::uint64_t sync_count = 0;
+    // Written since that sync, rewrites included.
+    BlockIndex unsynced = 0;
     RecentBlocks cached;
     RecentBlocks dirty;
   };
@@ -86,6 +91,7 @@ class WindowCache {
   std::vector<std::unique_ptr<Slot>> slots_ = std::vector<std::unique_ptr<Slot>>(kSets * kWays);
   std::uint32_t uses_ = 0;
   std::uint64_t sync_count_ = 0;
+  BlockIndex unsynced_ = 0;
   std::vector<iovec> list_;
 };
 

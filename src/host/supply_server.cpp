@@ -3,6 +3,8 @@
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include "host/fetcher.h"
 #include "os/error_code.h"
 #include "os/socket.h"
@@ -14,6 +16,8 @@ using namespace std::chrono_literals;
 
 // Most of them only wait for the network.
 constexpr std::size_t kMostFetchThreads = 32;
+// So that one disk's flood of misses leaves threads for the others.
+constexpr std::size_t kMostFetchesForLine = 24;
 constexpr auto kRestBetweenFetches = 250ms;
 // A worker that does not take its answer must not keep a thread.
 constexpr timeval kPatienceForWorker{.tv_sec = 5};
@@ -66,18 +70,41 @@ void SupplyServer::on_readable(std::list<Line>::iterator line) {
   const ssize_t got = ::recv(line->socket->get(), &message, sizeof message, MSG_DONTWAIT);
   if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
   if (got <= 0) {
-    lines_.erase(line);
+    line->watch = {};
+    line->socket = nullptr;
+    line->waiting.clear();
+    if (line->running == 0) lines_.erase(line);
     return;
   }
-  pool_.offload(
+  line->waiting.emplace_back(
       [this, message, socket = line->socket, asked = std::chrono::steady_clock::now()]() mutable {
         if (os::peer_has_closed(socket->get())) return;
         message.cause = supply(message.need, asked);
         // The worker will ask the next daemon.
         if (message.cause != ECANCELED)
           ::send(socket->get(), &message, sizeof message, MSG_NOSIGNAL);
-      },
-      [] {});
+      });
+  run_in_turn();
+}
+
+// A thread that comes free goes to the disk that has the fewest.
+void SupplyServer::run_in_turn() {
+  const auto rank = [](const Line& line) {
+    return line.waiting.empty() ? kMostFetchesForLine : line.running;
+  };
+  while (running_ < kMostFetchThreads) {
+    const auto line = std::ranges::min_element(lines_, {}, rank);
+    if (line == lines_.end() || rank(*line) >= kMostFetchesForLine) return;
+    lines_.splice(lines_.end(), lines_, line);
+    ++line->running;
+    ++running_;
+    pool_.offload(std::move(line->waiting.front()), [this, line] {
+      --running_;
+      if (--line->running == 0 && !line->socket) lines_.erase(line);
+      run_in_turn();
+    });
+    line->waiting.pop_front();
+  }
 }
 
 // An error turns a guest's file system read-only, so whatever may pass is waited out.

@@ -1,4 +1,5 @@
 #pragma once
+#include <deque>
 #include <list>
 #include <thread>
 
@@ -26,15 +27,19 @@ class SupplyServer {
   struct Line {
     std::shared_ptr<os::Fd> socket;
     os::EventLoop::Watch watch;
+    std::deque<std::function<void()>> waiting;
+    std::size_t running = 0;
   };
 
   void on_readable(std::list<Line>::iterator line);
+  void run_in_turn();
   int supply(const block::Need& need, std::chrono::steady_clock::time_point asked);
 
   Host& host_;
   os::EventLoop loop_;
   os::ThreadPool pool_;
   std::list<Line> lines_;
+  std::size_t running_ = 0;
   std::jthread thread_;
 };
 

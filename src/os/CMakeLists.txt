@@ -4,3 +4,6 @@ lamella_library(os
           mount_table.cpp ownership.cpp posix_storage.cpp printable.cpp process.cpp size_text.cpp socket.cpp
           thread_pool.cpp tool.cpp
   PUBLIC fmt::fmt Threads::Threads)
+
+pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET GLOBAL libseccomp)
+lamella_library(confinement SOURCES confinement.cpp PUBLIC lamella_os PkgConfig::seccomp)

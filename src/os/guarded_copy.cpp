@@ -47,6 +47,10 @@ void prepare_guarded_copy() {
 }
 
 bool guarded_copy(void* to, const void* from, std::size_t bytes) noexcept {
+  return guarded_call([&] { std::memcpy(to, from, bytes); });
+}
+
+bool guarded_call(void (*work)(void*), void* argument) noexcept {
   sigjmp_buf here;
   if (sigsetjmp(here, 0) != 0) {
     way_out = nullptr;
@@ -54,7 +58,7 @@ bool guarded_copy(void* to, const void* from, std::size_t bytes) noexcept {
   }
   way_out = &here;
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  std::memcpy(to, from, bytes);
+  work(argument);
   std::atomic_signal_fence(std::memory_order_seq_cst);
   way_out = nullptr;
   return true;

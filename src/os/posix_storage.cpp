@@ -185,6 +185,7 @@ class MappedMemory final : public LastingMemory {
         size_(size_of(fd_.get())),
         era_(era_of(fd_.get())) {
     ::madvise(mapping_.data(), kMostBytes, MADV_RANDOM);
+    if (guarded_copy_is_allowed()) prepare_guarded_copy();
   }
 
   std::byte* data() const noexcept override { return mapping_.data(); }

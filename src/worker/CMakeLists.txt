@@ -6,6 +6,9 @@ lamella_library(serving
   SOURCES governor.cpp space_budget.cpp supply_line.cpp worker.cpp
   PUBLIC lamella_block lamella_worker)
 
+lamella_library(worker_confinement SOURCES confinement.cpp PUBLIC lamella_confinement)
+
 add_executable(lamella-worker main.cpp)
 target_link_libraries(lamella-worker PRIVATE lamella_serving lamella_fuse lamella_nbd
-                                             lamella_vhost_user spdlog::spdlog)
+                                             lamella_vhost_user lamella_worker_confinement
+                                             spdlog::spdlog)

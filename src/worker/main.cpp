@@ -11,6 +11,7 @@
 #include "transport/fuse/server.h"
 #include "transport/nbd/server.h"
 #include "transport/vhost_user/server.h"
+#include "worker/confinement.h"
 #include "worker/worker.h"
 
 namespace {
@@ -47,7 +48,8 @@ void run() {
   const os::Fd termination = os::catch_termination();
   os::EventLoop loop;
   const auto log = [](std::string_view line) { spdlog::warn("{}", line); };
-  worker::Worker worker{loop, os::Fd{worker::kControlDescriptor}, {make_server, log, end_process}};
+  worker::Worker worker{
+      loop, os::Fd{worker::kControlDescriptor}, {make_server, log, end_process, worker::confine}};
   const auto watch = loop.watch(termination.get(), EPOLLIN | EPOLLONESHOT,
                                 [&](std::uint32_t) { worker.shut_down(); });
   loop.run();

@@ -1,7 +1,5 @@
 #include "transport/fuse/server.h"
 
-#include <sys/prctl.h>
-
 #include <deque>
 #include <vector>
 
@@ -26,9 +24,6 @@ class FuseServer final : public Server, os::Poller {
         watch_(loop_.watch(endpoint.listener, EPOLLIN, [this](std::uint32_t events) {
           if ((events & EPOLLERR) != 0) note_unmounted();
         })) {
-    // Under a loop mount we are how dirty pages get cleaned, so we must not be made to wait for
-    // them. Only root may say so, and only root can make such a mount.
-    ::prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
     for (Slot& slot : state_->slots) {
       Call& call = calls_.emplace_back(endpoint, slot, [this](Call& done) { recycle(done); });
       // The last server may have died between answering and freeing the slot.

@@ -324,6 +324,26 @@ TEST_F(Disk, AFullHostFailsFlushesAndSealsOnlyWhileItIsFull) {
   EXPECT_EQ(after_a_power_cut(kBlockBytes), filled(2));
 }
 
+TEST_F(Disk, SendsALargeBacklogToTheDeviceInSlices) {
+  constexpr std::uint64_t kMiB = 1 << 20;
+  const auto write_24_mib = [&] {
+    for (std::uint64_t i = 0; i < 24; ++i) write(i * 100 * kMiB, 1, kMiB);
+    calls.clear();
+  };
+  write_24_mib();
+  flush();
+  EXPECT_EQ(calls[OsCall::write_back], 3U);
+  write(0, 2);
+  flush();
+  EXPECT_EQ(calls[OsCall::write_back], 3U);
+
+  // Also when a flush is waiting for a seal.
+  write_24_mib();
+  disk->cut(next_layer());
+  flush();
+  EXPECT_EQ(calls[OsCall::write_back], 3U);
+}
+
 TEST_F(Disk, HoldsChangesButNotReads) {
   disk->hold();
   Request held{Operation::write, 0, kBlockBytes, 1};

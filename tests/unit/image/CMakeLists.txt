@@ -5,4 +5,4 @@ lamella_test(image
           sources_test.cpp
   LINK lamella_sources PkgConfig::ext2fs)
 
-lamella_test(files SOURCES untrusted_parser_test.cpp LINK lamella_files lamella_confinement)
+lamella_test(files SOURCES untrusted_parser_test.cpp LINK lamella_files lamella_parser_confinement)
