@@ -1,7 +1,7 @@
 find_package(Boost 1.74 REQUIRED)
 
 lamella_library(client
-  SOURCES client.cpp error_text.cpp http.cpp
+  SOURCES client.cpp error_text.cpp http.cpp systemd.cpp
   PUBLIC lamella_root nlohmann_json::nlohmann_json
   PRIVATE Boost::headers)
 target_compile_definitions(lamella_client PUBLIC LAMELLA_VERSION="${PROJECT_VERSION}")
@@ -11,3 +11,5 @@ add_executable(lamella-daemon
   daemon.cpp drives.cpp fields.cpp file_routes.cpp guest_routes.cpp library_routes.cpp main.cpp
   mount_routes.cpp routes.cpp server.cpp space_routes.cpp store_routes.cpp)
 target_link_libraries(lamella-daemon PRIVATE lamella_backends lamella_client lamella_host spdlog::spdlog)
+target_sources(lamella-daemon PRIVATE log_trimmer.cpp)
+target_link_libraries(lamella-daemon PRIVATE lamella_log_sink)

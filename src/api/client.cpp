@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "api/http.h"
+#include "api/systemd.h"
 #include "os/error.h"
 #include "os/process.h"
 #include "os/socket.h"
@@ -71,13 +72,24 @@ os::Fd Client::connect() const {
 
 void Client::start_daemon() const {
   root_.prepare();
+  if (!root_.is_the_services() || !has_service()) return spawn_daemon("on-demand");
+  // A daemon of ours would keep the service out. systemctl would not say which line is bad.
+  spawn_daemon("check");
+  start_service();
+  if (!daemon_is_running()) {
+    fail(ErrorCode::busy, "lamella.service does not serve {}; see 'systemctl status lamella'",
+         root_.path().native());
+  }
+}
+
+void Client::spawn_daemon(const std::string& manner) const {
   const os::Fd log = os::open_file(root_.log(), O_WRONLY | O_CREAT | O_APPEND);
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno("cannot start the daemon");
   const os::Fd report{ends[0]};
   os::Fd reporter{ends[1]};
   const auto daemon = os::Process::spawn(
-      {.arguments = {os::companion_program("lamella-daemon"), root_.path(), "on-demand"},
+      {.arguments = {os::companion_program("lamella-daemon"), root_.path(), manner},
        .descriptors = {-1, log.get(), log.get(), reporter.get()},
        .directory = "/",
        .own_session = true});

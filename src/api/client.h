@@ -37,6 +37,7 @@ class Client {
   os::Fd try_connect() const;
   os::Fd connect() const;
   void start_daemon() const;
+  void spawn_daemon(const std::string& manner) const;
   Json exchange(const std::string& method, const std::string& target, const std::string& body,
                 const Progress& progress, const OnBytes& on_bytes = {}, int descriptor = -1) const;
 

@@ -1,14 +1,16 @@
 #include "api/daemon.h"
 
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
 
+#include "api/log_trimmer.h"
 #include "api/server.h"
+#include "api/systemd.h"
 #include "host/file_mount.h"
 #include "host/remote.h"
 #include "host/supervisor.h"
+#include "os/log_sink.h"
 #include "os/signals.h"
 
 namespace lamella::api {
@@ -43,13 +45,19 @@ class DeletionWatch {
 }  // namespace
 
 void run_daemon(const host::Root& root, const std::function<void()>& on_ready) {
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("daemon"));
+  // First, so that a bad file stops us before anything is touched.
+  host::Settings settings = host::read_settings(root.settings());
+  host::export_settings(settings);
+  settings.log.for_journal = logs_to_journal();
+  os::start_spdlog(settings.log, "daemon");
+  const ReadinessNotice readiness;
   const os::Fd termination = os::catch_termination();
   os::raise_descriptor_limit();
   host::own_environment();
 
   os::EventLoop loop;
-  host::Host host{root, {store::connect, store::without_secrets}};
+  host::Host host{root, settings, {store::connect, store::without_secrets}};
+  const LogTrimmer trimmer{root, settings.log_bytes};
   host.start();
   {
     const host::Supervisor supervisor{host};
@@ -57,6 +65,7 @@ void run_daemon(const host::Root& root, const std::function<void()>& on_ready) {
     const DeletionWatch deletion{loop, host};
     const auto watch = loop.watch(termination.get(), EPOLLIN, [&](std::uint32_t) { loop.stop(); });
     spdlog::info("serving {} as pid {}", root.path().native(), ::getpid());
+    readiness.send();
     on_ready();
     loop.run();
     host.remote->cancel();

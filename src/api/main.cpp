@@ -1,5 +1,5 @@
-// lamella-daemon ROOT text|json|on-demand: what `lamella daemon` becomes, and what a command
-// starts.
+// lamella-daemon ROOT text|json|on-demand|check: what `lamella daemon` becomes, and what a command
+// starts. The last only reads the settings.
 #include <fcntl.h>
 
 #include <cstdio>
@@ -7,25 +7,33 @@
 #include "api/client.h"
 #include "api/daemon.h"
 #include "api/error_text.h"
+#include "host/settings.h"
 #include "os/error.h"
 #include "os/printable.h"
 
 int main(int argc, char** argv) {
   using namespace lamella;
   const std::string_view manner = argc == 3 ? argv[2] : "";
-  if (manner != "text" && manner != "json" && manner != "on-demand") {
+  const bool reports = manner == "on-demand" || manner == "check";
+  if (manner != "text" && manner != "json" && !reports) {
     std::fputs("lamella-daemon is started by lamella; use 'lamella daemon'\n", stderr);
     return 2;
   }
   // The command that started us shows any error, since our own output goes to the log.
-  os::Fd report{manner == "on-demand" ? api::Client::kReportDescriptor : -1};
+  os::Fd report{reports ? api::Client::kReportDescriptor : -1};
   const auto tell = [&report](const std::string& text) {
     // If that command was interrupted, nobody listens, and that is fine.
     [[maybe_unused]] const auto sent = ::write(report.get(), text.data(), text.size());
     report = {};
   };
   try {
-    api::run_daemon(host::Root::locate(argv[1]), [&] {
+    const auto root = host::Root::locate(argv[1]);
+    if (manner == "check") {
+      host::read_settings(root.settings());
+      tell("true");
+      return 0;
+    }
+    api::run_daemon(root, [&] {
       if (report) tell("true");
       if (manner == "json") fmt::print("{{\"pid\":{}}}\n", ::getpid());
       std::fflush(stdout);

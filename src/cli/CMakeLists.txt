@@ -8,3 +8,4 @@ add_executable(lamella
 target_link_libraries(lamella PRIVATE lamella_names lamella_client lamella_file_names lamella_vm CLI11::CLI11)
 add_dependencies(lamella lamella-daemon lamella-files lamella-import lamella-worker)
 add_dependencies(lamella lamella-resume)
+target_link_libraries(lamella PRIVATE lamella_settings)

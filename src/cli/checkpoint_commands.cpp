@@ -239,6 +239,7 @@ class Restore {
 
 void add_restore(CommandLine& line) {
   Command& command = line.add("restore", "Resume a checkpoint as any number of detached guests");
+  command.reads_settings();
   const auto& ref = command.argument("CHECKPOINT", "DISK@NAME");
   const auto& names = command.arguments("NEW", "The names of their disks");
   const auto& replace = command.flag("--replace", "Take the place of a disk, and end its guest");

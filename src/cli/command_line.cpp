@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "cli/output.h"
+#include "host/settings.h"
 #include "os/error_code.h"
 
 namespace lamella::cli {
@@ -172,6 +173,11 @@ bool CommandLine::parse(const std::vector<std::string>& words) {
 int CommandLine::run(int argc, char** argv) try {
   if (!parse({argv + 1, argv + argc})) return 0;
   Session session{host::Root::locate(root_), json_};
+  if (chosen()->reads_settings_) {
+    const host::Settings settings = host::read_settings(session.root.settings());
+    host::export_settings(settings);
+    os::start_log(settings.log, "keeper");
+  }
   const int status = chosen()->action_(session);
   if (std::fflush(stdout) != 0) fail_errno("cannot write the output");
   return status;

@@ -43,6 +43,8 @@ class Command {
   void on_run(Action action) { action_ = std::move(action); }
   // For a command that passes another program's status on: every failure of ours exits with this.
   void fails_with(int status) { failure_status_ = status; }
+  // For a command that starts or checks a VMM in its own process.
+  void reads_settings() { reads_settings_ = true; }
 
  private:
   friend class CommandLine;
@@ -56,6 +58,7 @@ class Command {
   std::vector<std::string>* verbatim_ = nullptr;
   Action action_;
   std::optional<int> failure_status_;
+  bool reads_settings_ = false;
 };
 
 class CommandLine {

@@ -2,13 +2,25 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command_line.h"
+#include "host/settings.h"
 #include "os/process.h"
 
 namespace lamella::cli {
 namespace {
 
+int check_settings(const Session& session) {
+  const os::Path file = session.root.settings();
+  host::read_settings(file);
+  const bool exists = std::filesystem::exists(file);
+  return session.report({{"path", file.native()}, {"exists", exists}},
+                        file.native() + (exists ? " is valid" : " is absent, so defaults apply"));
+}
+
 void add_daemon(CommandLine& line) {
-  line.add("daemon", "Run the daemon in the foreground").on_run([](Session& session) -> int {
+  Command& command = line.add("daemon", "Run the daemon in the foreground");
+  const auto& check = command.flag("--check", "Only check the settings file");
+  command.on_run([&](Session& session) -> int {
+    if (check) return check_settings(session);
     const os::Path program = os::companion_program("lamella-daemon");
     ::execl(program.c_str(), program.c_str(), session.root.path().c_str(),
             session.json ? "json" : "text", nullptr);

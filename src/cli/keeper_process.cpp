@@ -11,6 +11,7 @@
 #include <nlohmann/json.hpp>
 
 #include "os/error.h"
+#include "os/log.h"
 #include "vm/keeper.h"
 #include "vm/terminal.h"
 
@@ -47,7 +48,8 @@ class KeeperProcess {
       fail(ErrorCode::cancelled, "the guest was stopped as it started; try again");
     } catch (const std::exception& error) {
       if (is_released_) {
-        fmt::print(stderr, "the guest on '{}' has ended: {}\n", name_, error.what());
+        os::write_log(os::LogLevel::error,
+                      fmt::format("'{}': its guest has ended: {}", name_, error.what()));
         return 1;
       }
       const auto* known = dynamic_cast<const Error*>(&error);
@@ -105,8 +107,9 @@ class KeeperProcess {
     try {
       session_.api.post("/v1/remove", {{"names", Json::array({start_.ref})}});
     } catch (const std::exception& error) {
-      fmt::print(stderr, "cannot remove '{}' after a failed restore: {}\n", start_.ref,
-                 error.what());
+      os::write_log(
+          os::LogLevel::warning,
+          fmt::format("'{}': not removed after a failed restore: {}", start_.ref, error.what()));
     }
   }
 

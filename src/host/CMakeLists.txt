@@ -1,5 +1,7 @@
 # A command needs no more of this folder than to find the root.
 lamella_library(root SOURCES root.cpp PUBLIC lamella_os)
+pkg_check_modules(inih REQUIRED IMPORTED_TARGET inih)
+lamella_library(settings SOURCES settings.cpp PUBLIC lamella_log PRIVATE PkgConfig::inih)
 
 lamella_library(host
   SOURCES boots.cpp cache.cpp checksums.cpp chore.cpp fetcher.cpp lazy_layer.cpp merging.cpp
@@ -13,5 +15,5 @@ lamella_library(host
           embedded_workers.cpp memory_import.cpp
   PUBLIC lamella_vm
   PUBLIC lamella_block lamella_catalog lamella_files lamella_growth lamella_image lamella_worker
-         lamella_root lamella_store
+         lamella_root lamella_settings lamella_store
   PRIVATE lamella_nbd nlohmann_json::nlohmann_json spdlog::spdlog)

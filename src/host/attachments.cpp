@@ -180,7 +180,7 @@ void end_attachment(Host& host, const Attachment& attachment, bool force) {
       flushed = failure == 0;
     } catch (const Error& error) {
       if (!force) throw;
-      spdlog::error("detaching '{}' without a flush: {}", attachment.name, error.what());
+      spdlog::error("'{}': detaching without a flush: {}", attachment.name, error.what());
     }
     for (const auto& id : {disk.live_layer, disk.next_layer}) {
       if (id && flushed) host.layers.drop_working_state(*id);
@@ -259,7 +259,7 @@ void resume_attachments(Host& host) {
       end_if_unmounted(host, attachment);
     } catch (const Error& error) {
       // One disk's trouble must not keep the others down. The supervisor goes on trying.
-      spdlog::warn("cannot resume '{}': {}", attachment.name, error.what());
+      spdlog::warn("'{}': cannot resume: {}", attachment.name, error.what());
     }
   }
   end_unused_memory_files(host);

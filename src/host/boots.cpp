@@ -71,7 +71,7 @@ void Boots::record(const Attachment& attachment, bool afresh) noexcept try {
                                                std::chrono::steady_clock::now() + kBootTime});
   host_.upkeep->tidier.wake(kBootTime);
 } catch (const std::exception& error) {
-  spdlog::warn("did not record the boot of '{}': {}", attachment.name, error.what());
+  spdlog::warn("'{}': did not record the boot: {}", attachment.name, error.what());
 }
 
 void Boots::finish(const Attachment& attachment) noexcept try {
@@ -99,7 +99,7 @@ void Boots::finish(const Attachment& attachment) noexcept try {
   transaction.commit();
   host_.upkeep->courier.wake();
 } catch (const std::exception& error) {
-  spdlog::warn("did not record the boot of '{}': {}", attachment.name, error.what());
+  spdlog::warn("'{}': did not record the boot: {}", attachment.name, error.what());
 }
 
 void Boots::finish_due() {

@@ -86,7 +86,7 @@ void Flattener::restack_all() {
       const auto attachments = host_.catalog.begin().attachments_of(name);
       for (const Attachment& attachment : attachments) restack(host_, attachment);
     } catch (const std::exception& error) {
-      spdlog::warn("'{}' reads through its old layers: {}", name, error.what());
+      spdlog::warn("'{}': reads through its old layers: {}", name, error.what());
     }
   }
 }
@@ -113,7 +113,7 @@ void Flattener::run(const std::stop_token& stop) {
         if (merged || std::ranges::any_of(stack, &catalog::FrozenLayer::merged)) want_restack(name);
       }
     } catch (const std::exception& error) {
-      spdlog::warn("did not flatten '{}': {}", name, error.what());
+      spdlog::warn("'{}': not flattened: {}", name, error.what());
     }
   }
 }

@@ -37,8 +37,9 @@ os::Path catalog_path(const Root& root, const LayerFiles& layers) {
 
 }  // namespace
 
-Host::Host(Root where, const StoreDriver& driver)
+Host::Host(Root where, Settings chosen, const StoreDriver& driver)
     : root(std::move(where)),
+      settings(std::move(chosen)),
       root_lock(claim(root)),
       layers(root.layers()),
       catalog(catalog_path(root, layers),

@@ -6,6 +6,7 @@
 #include "host/layer_files.h"
 #include "host/name_locks.h"
 #include "host/root.h"
+#include "host/settings.h"
 #include "host/workers.h"
 
 namespace lamella::host {
@@ -23,13 +24,14 @@ struct StoreDriver;
 // old state or the new.
 struct Host {
   // Takes the root's lock and clears up after a crash. Throws Error.
-  Host(Root where, const StoreDriver& driver);
+  Host(Root where, Settings chosen, const StoreDriver& driver);
   ~Host();
 
   // Takes on the attachments of an earlier daemon, and starts the background work.
   void start();
 
   Root root;
+  const Settings settings;
   os::Fd root_lock;
   LayerFiles layers;
   catalog::Catalog catalog;

@@ -113,7 +113,7 @@ void Publisher::deliver(const catalog::Parcel& parcel, const std::stop_token& st
     transaction.remove_parcel(parcel.id);
     transaction.commit();
     outcome.refused = true;
-    spdlog::error("did not publish '{}': {}", parcel.name, error.what());
+    spdlog::error("'{}': not published: {}", parcel.name, error.what());
   }
 }
 

@@ -13,6 +13,8 @@ namespace lamella::host {
 namespace {
 
 constexpr std::string_view kFormatPrefix = "lamella root ";
+constexpr const char* kServiceRoot = "/var/lib/lamella";
+constexpr const char* kServiceSettings = "/etc/lamella/lamella.conf";
 
 std::optional<os::Path> from_environment(const char* name) {
   const char* value = std::getenv(name);
@@ -24,7 +26,13 @@ os::Path default_path() {
   if (auto data = from_environment("XDG_DATA_HOME"); data && data->is_absolute()) {
     return *data / "lamella";
   }
-  if (auto home = from_environment("HOME")) return *home / ".local/share/lamella";
+  auto own = from_environment("HOME");
+  if (own) *own /= ".local/share/lamella";
+  if (own && ::access((*own / "format").c_str(), F_OK) == 0) return *own;
+  if (struct stat info{}; ::stat(kServiceRoot, &info) == 0 && info.st_uid == ::geteuid()) {
+    return kServiceRoot;
+  }
+  if (own) return *own;
   fail(ErrorCode::invalid, "HOME is not set, so there is no default root; pass --root DIR");
 }
 
@@ -39,9 +47,19 @@ os::Path Root::worker_socket(std::int64_t attachment) const {
   return path_ / "run" / fmt::format("worker-{}.sock", attachment);
 }
 
+os::Path Root::settings() const {
+  return is_the_services() ? kServiceSettings : path_ / "lamella.conf";
+}
+
+bool Root::is_the_services() const {
+  std::error_code missing;
+  return path_ == kServiceRoot || std::filesystem::equivalent(path_, kServiceRoot, missing);
+}
+
 bool Root::owns(const os::Path& path) const {
   const os::Path parent = path.parent_path();
   return parent == layers() || parent == path_ / "run" || path == format_file() || path == log() ||
+         path == earlier_log() || path == settings() ||
          path.native().starts_with(catalog().native()) ||
          (path.native() + '/').starts_with(block_tables().native() + '/');
 }

@@ -11,7 +11,8 @@ class Root {
  public:
   static constexpr int kVersion = 1;
 
-  // `chosen`, else $LAMELLA_ROOT, else the XDG data directory. Touches nothing.
+  // `chosen`, else $LAMELLA_ROOT, else the XDG data directory. The service's root comes before the
+  // last for its owner, unless that holds a root or $XDG_DATA_HOME is set. Changes nothing.
   static Root locate(const std::optional<os::Path>& chosen);
 
   const os::Path& path() const { return path_; }
@@ -21,6 +22,10 @@ class Root {
   os::Path layers() const { return path_ / "layers"; }
   os::Path block_tables() const { return path_ / "tables"; }
   os::Path log() const { return path_ / "daemon.log"; }
+  os::Path earlier_log() const { return path_ / "daemon.log.1"; }
+  os::Path settings() const;
+  // Whether this is the root that lamella.service serves, where that is installed.
+  bool is_the_services() const;
   os::Path lock_file() const { return path_ / "run" / "daemon.lock"; }
   // Whether writing to this path would harm the root.
   bool owns(const os::Path& path) const;

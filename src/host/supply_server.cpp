@@ -56,7 +56,7 @@ void SupplyServer::connect_all() {
       worker::Client client = host_.workers.client_for(state.attachment);
       connect(client);
     } catch (const Error& error) {
-      spdlog::warn("'{}' keeps its old deadline: {}", state.attachment.name, error.what());
+      spdlog::warn("'{}': keeps its old deadline: {}", state.attachment.name, error.what());
     }
   }
 }

@@ -17,7 +17,6 @@ using namespace std::chrono_literals;
 // Work that is put off gathers, and stays out of the way of the command that caused it.
 constexpr auto kHashDelay = 200ms;
 constexpr auto kSyncDelay = 2s;
-constexpr auto kSweepAfterRemoval = 30s;
 constexpr auto kSweepAfterSnapshot = 5min;
 constexpr auto kRestForReaders = 250ms;
 
@@ -44,7 +43,7 @@ void Upkeep::note_commit(const catalog::Changes& changes) {
     hasher_.wake(kHashDelay);
     sweeper_.wake(kSweepAfterSnapshot);
   }
-  if (changes.removed_names) sweeper_.wake(kSweepAfterRemoval);
+  if (changes.removed_names) sweeper_.wake(host_.settings.gc_delay);
   if (!changes.freed.empty()) courier.wake();
 }
 

@@ -10,6 +10,7 @@
 #include "host/directory_mount.h"
 #include "host/file_mount.h"
 #include "host/guest_files.h"
+#include "os/log.h"
 #include "os/mapping.h"
 #include "os/on_exit.h"
 #include "os/socket.h"
@@ -91,7 +92,7 @@ void Workers::ensure_running(const Attachment& attachment) {
   if (const auto process = entry.state.process) {
     if (!process->ends_within(0ms)) return;
     if (is_embedded(attachment)) refuse_to_replace(attachment);
-    spdlog::warn("the worker of '{}' (pid {}) ended with status {}; replacing it", attachment.name,
+    spdlog::warn("'{}': its worker (pid {}) ended with status {}; replacing it", attachment.name,
                  process->pid(), process->wait());
     publish(entry, std::nullopt);
   }
@@ -185,12 +186,12 @@ os::Process Workers::start(Entry& entry) {
   const bool embedded = is_embedded(attachment);
   auto process = embedded
                      ? hand_over(entry, control.get())
-                     : os::Process::spawn(
-                           {.arguments = {os::companion_program("lamella-worker"), attachment.name},
-                            .descriptors = {-1, -1, STDERR_FILENO, control.get()},
-                            .directory = "/",
-                            .environment = std::vector<std::string>{},
-                            .own_session = true});
+                     : os::Process::spawn({.arguments = {os::companion_program("lamella-worker"),
+                                                         attachment.name, os::log_style().word()},
+                                           .descriptors = {-1, -1, STDERR_FILENO, control.get()},
+                                           .directory = "/",
+                                           .environment = std::vector<std::string>{},
+                                           .own_session = true});
   control = {};
   OnExit undo{[&] {
     process.signal(SIGKILL);
@@ -249,7 +250,7 @@ void Workers::release_file(const Attachment& attachment, const Stop& how) {
   try {
     if (how.force && attachment.mount) unmount_directory(*this, attachment, true);
   } catch (const Error& error) {
-    spdlog::error("unmounting '{}' without a sync: {}", attachment.name, error.what());
+    spdlog::error("'{}': unmounting without a sync: {}", attachment.name, error.what());
   }
 }
 

@@ -7,3 +7,5 @@ lamella_library(os
 
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET GLOBAL libseccomp)
 lamella_library(confinement SOURCES confinement.cpp PUBLIC lamella_os PkgConfig::seccomp)
+lamella_library(log SOURCES log.cpp PUBLIC lamella_os)
+lamella_library(log_sink SOURCES log_sink.cpp PUBLIC lamella_log PRIVATE spdlog::spdlog)

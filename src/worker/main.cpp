@@ -1,12 +1,13 @@
-// lamella-worker NAME: started by the daemon. NAME only labels it in process lists and the log.
+// lamella-worker NAME [LOG_STYLE]: started by the daemon. NAME only labels it in process lists and
+// the log.
 #include <malloc.h>
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
 #include <cstdlib>
 
+#include "os/log_sink.h"
 #include "os/signals.h"
 #include "transport/fuse/server.h"
 #include "transport/nbd/server.h"
@@ -58,11 +59,11 @@ void run() {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 2 || !is_listening(worker::kControlDescriptor)) {
+  if (argc < 2 || !is_listening(worker::kControlDescriptor)) {
     std::fputs("lamella-worker is started by the daemon; use 'lamella attach'\n", stderr);
     return 2;
   }
-  spdlog::set_default_logger(spdlog::stderr_logger_mt(argv[1]));
+  os::start_spdlog(os::LogStyle::parse(argc > 2 ? argv[2] : ""), "worker", argv[1]);
   run();
   return 0;
 } catch (const std::exception& error) {

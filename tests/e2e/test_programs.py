@@ -11,7 +11,7 @@ RUNTIME = {"c", "m", "gcc_s", "stdc++", "asan", "ubsan"}
 @pytest.mark.parametrize(
     ("program", "allowed"),
     [
-        ("lamella", {"fmt"}),
+        ("lamella", {"fmt", "inih"}),
         ("lamella-worker", {"fmt", "spdlog", "xxhash"}),
     ],
 )

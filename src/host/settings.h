@@ -1,0 +1,30 @@
+#pragma once
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include "os/files.h"
+#include "os/log.h"
+
+namespace lamella::host {
+
+// What the settings file says. packaging/lamella.conf describes each key.
+struct Settings {
+  std::uint64_t reserve_bytes = std::uint64_t{256} << 20;
+  std::chrono::milliseconds gc_delay = std::chrono::seconds{30};
+  os::LogStyle log;
+  std::uint64_t log_bytes = std::uint64_t{16} << 20;
+
+  // Each of these stands in for an environment variable. Empty or zero if it is not set.
+  std::string accelerator;
+  std::string firecracker;
+  std::chrono::seconds files_timeout{0};
+};
+
+// The defaults if there is no such file. Throws Error, which names the first bad line.
+Settings read_settings(const os::Path& file);
+
+// Sets those variables that the environment lacks. Call it before any other thread runs.
+void export_settings(const Settings& settings);
+
+}  // namespace lamella::host
