@@ -160,7 +160,10 @@ Snapshot Transaction::add_snapshot(std::optional<SnapshotId> parent, std::uint64
 
 Snapshot Transaction::add_snapshot(const Snapshot& snapshot) {
   return database_
-      .query("INSERT INTO snapshots VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) RETURNING *",
+      .query(R"(INSERT INTO snapshots
+                  (parent, top_layer, size_bytes, changed_bytes, created, tenant, local, config)
+                VALUES (?1, ?, ?, ?, ?, ?, ?, (SELECT config FROM snapshots WHERE id = ?1))
+                RETURNING *)",
              snapshot.parent, snapshot.top_layer, snapshot.size_bytes, snapshot.changed_bytes,
              snapshot.created, snapshot.policy.tenant, snapshot.policy.local)
       .all(read_snapshot)
@@ -173,9 +176,6 @@ void Transaction::drop_nameless_ancestors() {
                        .all([](const Rows& row) { return row.get<SnapshotId>(0); });
   for (const SnapshotId id : ids) {
     if (database_.value<bool>("SELECT " + kIsWanted, id) == true) continue;
-    database_.run(R"(INSERT OR IGNORE INTO configs
-                     SELECT id, json FROM snapshots, configs WHERE parent = ?1 AND snapshot = ?1)",
-                  id);
     database_.run("UPDATE snapshots SET parent = ? WHERE parent = ?", snapshot(id).parent, id);
     release(id);
   }
@@ -183,15 +183,13 @@ void Transaction::drop_nameless_ancestors() {
 }
 
 void Transaction::put_config(SnapshotId id, std::string_view json) {
-  database_.run("INSERT INTO configs VALUES (?, ?)", id, json);
+  database_.run("INSERT INTO configs VALUES (NULL, ?)", json);
+  database_.run("UPDATE snapshots SET config = last_insert_rowid() WHERE id = ?", id);
 }
 
 std::optional<std::string> Transaction::config_of(std::optional<SnapshotId> id) {
   return database_
-      .query(R"(WITH RECURSIVE line (id) AS (
-                  SELECT ? UNION ALL SELECT parent FROM snapshots JOIN line USING (id))
-                SELECT json FROM line CROSS JOIN configs ON snapshot = id)",
-             id)
+      .query("SELECT json FROM snapshots JOIN configs ON configs.id = config WHERE snapshots.id = ?", id)
       .first(read_text);
 }
 
@@ -208,6 +206,10 @@ std::optional<Checkpoint> Transaction::checkpoint_of(SnapshotId id) {
 
 std::vector<SnapshotName> Transaction::snapshot_names() {
   return database_.query("SELECT * FROM names ORDER BY snapshot, name").all(read_name);
+}
+
+std::vector<SnapshotName> Transaction::image_names() {
+  return database_.query("SELECT * FROM names WHERE instr(name, '@') = 0 ORDER BY name").all(read_name);
 }
 
 std::optional<SnapshotName> Transaction::find_name(const std::string& name) {

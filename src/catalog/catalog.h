@@ -7,6 +7,7 @@
 
 #include "catalog/database.h"
 #include "catalog/records.h"
+#include "catalog/search.h"
 
 namespace lamella::catalog {
 
@@ -74,7 +75,7 @@ class Transaction {
   Snapshot add_snapshot(const Snapshot& snapshot);
   // Takes out of the history the snapshots that are there only for their children's sake.
   void drop_nameless_ancestors();
-  // A container image's config, which holds for all that descends from the snapshot.
+  // A container image's config, for a new snapshot. All that descends from it inherits it.
   void put_config(SnapshotId id, std::string_view json);
   std::optional<std::string> config_of(std::optional<SnapshotId> id);
   // The snapshot must have a name by the commit.
@@ -82,12 +83,26 @@ class Transaction {
   std::optional<Checkpoint> checkpoint_of(SnapshotId id);
 
   std::vector<SnapshotName> snapshot_names();
+  std::vector<SnapshotName> image_names();
   std::optional<SnapshotName> find_name(const std::string& name);
   std::vector<std::string> names_of(SnapshotId id);
   // Adds the name or moves it. With a store, a new DISK@NAME goes into the outbox unless its
   // snapshot is local.
   void put_name(const SnapshotName& name);
   void remove_name(const std::string& name);
+
+  // Labels, searches and receipts: catalog_search.cpp.
+
+  Labels labels_of(const std::string& name);
+  // Adds to those that the name has, or changes them. They go when the name goes or moves.
+  void put_labels(const std::string& name, const Labels& labels);
+  void remove_label(const std::string& name, const std::string& key);
+  // Up to `most` names, from `from` on in byte order. It does a bounded amount of work.
+  FoundNames find_names(const NameFilter& filter, const std::string& from, std::size_t most);
+  NameCounts count_names();
+  // None once it has expired.
+  std::optional<Receipt> find_receipt(const std::string& key);
+  void put_receipt(const Receipt& receipt);
 
   // Layers: catalog_layers.cpp.
 
@@ -187,6 +202,10 @@ class Transaction {
   std::vector<std::string> released_stored_layers_;
   Changes changes_;
 };
+
+// A caller's part in an operation's commit, which comes about with it or not at all.
+template <typename Result>
+using BeforeCommit = std::function<void(Transaction&, const Result&)>;
 
 // The setting that is there once a store has been given.
 inline constexpr const char* kStoreSetting = "store";

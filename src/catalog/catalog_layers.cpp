@@ -5,8 +5,8 @@
 #include <set>
 
 #include "catalog/catalog.h"
+#include "catalog/layer_gone.h"
 #include "catalog/layer_rows.h"
-#include "os/error.h"
 
 namespace lamella::catalog {
 
@@ -50,7 +50,7 @@ std::vector<FrozenLayer> Transaction::stack_between(std::optional<LayerId> top,
     // Passing the bottom means that the floor has gone.
     auto layer = database_.query(shortcut_for, id).first(read_layer);
     if (id && (!layer || (floor && !landings.contains(layer->below)))) layer = find_layer(*id);
-    if (!layer) fail(ErrorCode::not_found, "a layer has just been removed or merged; try again");
+    if (!layer) throw LayerGone{};
     stack.push_back(std::move(*layer));
   }
   std::ranges::reverse(stack);

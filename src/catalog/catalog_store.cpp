@@ -102,17 +102,18 @@ std::vector<StoredLayer> Transaction::relied_on() {
 }
 
 std::uint64_t Transaction::unpublished_bytes() {
-  return database_
-      .value<std::uint64_t>(
-          "SELECT sum(data_bytes) FROM layers WHERE stored IS NULL AND stands_for IS NULL")
-      .value_or(0);
+  return database_.value<std::uint64_t>("SELECT unpublished_bytes FROM totals").value_or(0);
 }
 
+// A merged layer counts once its original is stored. There are few, so they are summed each time.
 std::uint64_t Transaction::published_whole_bytes() {
   return database_
-      .value<std::uint64_t>(R"(SELECT sum(l.data_bytes) FROM layers l
-                                 LEFT JOIN layers original ON original.id = l.stands_for
-                               WHERE NOT l.lazy AND coalesce(l.stored, original.stored) NOT NULL)")
+      .value<std::uint64_t>(R"(SELECT totals.published_whole_bytes + (
+                                 SELECT ifnull(sum(l.data_bytes), 0) FROM layers l INDEXED BY merged_layers
+                                   CROSS JOIN layers original ON original.id = l.stands_for
+                                 WHERE l.stands_for IS NOT NULL
+                                   AND NOT l.lazy AND original.stored NOT NULL)
+                               FROM totals)")
       .value_or(0);
 }
 

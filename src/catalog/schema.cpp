@@ -131,6 +131,87 @@ CREATE TABLE restores (
   directory TEXT NOT NULL
 ) STRICT;
 CREATE INDEX restores_by_memory ON restores (memory);
+)",
+                                 R"(
+-- A snapshot points at its config, which is then found without a walk down the lineage.
+CREATE TABLE shared_configs (
+  id INTEGER PRIMARY KEY,
+  json TEXT NOT NULL
+) STRICT;
+INSERT INTO shared_configs SELECT snapshot, json FROM configs;
+DROP TABLE configs;
+ALTER TABLE shared_configs RENAME TO configs;
+ALTER TABLE snapshots ADD config INTEGER REFERENCES configs;
+WITH RECURSIVE heirs (id, config) AS (
+  SELECT id, id FROM configs
+  UNION ALL SELECT child.id, heirs.config FROM heirs JOIN snapshots child ON child.parent = heirs.id
+    WHERE child.id NOT IN (SELECT id FROM configs))
+UPDATE snapshots SET config = heirs.config FROM heirs WHERE heirs.id = snapshots.id;
+CREATE INDEX snapshots_by_config ON snapshots (config) WHERE config IS NOT NULL;
+CREATE TRIGGER drop_unused_config AFTER DELETE ON snapshots BEGIN
+  DELETE FROM configs WHERE id = old.config
+    AND NOT EXISTS (SELECT 1 FROM snapshots WHERE config = old.config);
+END;
+
+CREATE INDEX merged_layers ON layers (id) WHERE stands_for IS NOT NULL;
+CREATE INDEX image_names ON names (name) WHERE instr(name, '@') = 0;
+
+CREATE TABLE labels (
+  name TEXT NOT NULL,
+  key TEXT NOT NULL,
+  value TEXT NOT NULL,
+  PRIMARY KEY (name, key)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX labels_by_key ON labels (key, name);
+CREATE INDEX labels_by_value ON labels (key, value, name);
+CREATE TRIGGER unlabel_name AFTER DELETE ON names BEGIN
+  DELETE FROM labels WHERE name = old.name;
+END;
+CREATE TRIGGER unlabel_disk AFTER DELETE ON disks BEGIN
+  DELETE FROM labels WHERE name = old.name;
+END;
+
+CREATE TABLE receipts (
+  key TEXT PRIMARY KEY,
+  request TEXT NOT NULL,
+  answer TEXT NOT NULL,
+  expires INTEGER NOT NULL
+) STRICT;
+CREATE INDEX receipts_by_expiry ON receipts (expires);
+
+-- One row of running sums, which would otherwise each take a scan. Merged layers are left out.
+CREATE TABLE totals (
+  snapshot_names INTEGER NOT NULL,
+  unpublished_bytes INTEGER NOT NULL,
+  published_whole_bytes INTEGER NOT NULL
+) STRICT;
+ALTER TABLE layers ADD unpublished_bytes INTEGER
+  AS (iif(stands_for IS NULL AND stored IS NULL, ifnull(data_bytes, 0), 0));
+ALTER TABLE layers ADD published_whole_bytes INTEGER
+  AS (iif(stands_for IS NULL AND stored IS NOT NULL AND NOT lazy, ifnull(data_bytes, 0), 0));
+INSERT INTO totals
+  SELECT (SELECT count(*) FROM names WHERE instr(name, '@') > 0),
+         ifnull(sum(unpublished_bytes), 0), ifnull(sum(published_whole_bytes), 0) FROM layers;
+CREATE TRIGGER count_new_name AFTER INSERT ON names WHEN instr(new.name, '@') > 0 BEGIN
+  UPDATE totals SET snapshot_names = snapshot_names + 1;
+END;
+CREATE TRIGGER count_removed_name AFTER DELETE ON names WHEN instr(old.name, '@') > 0 BEGIN
+  UPDATE totals SET snapshot_names = snapshot_names - 1;
+END;
+CREATE TRIGGER sum_new_layer AFTER INSERT ON layers WHEN new.data_bytes > 0 BEGIN
+  UPDATE totals SET unpublished_bytes = unpublished_bytes + new.unpublished_bytes,
+    published_whole_bytes = published_whole_bytes + new.published_whole_bytes;
+END;
+CREATE TRIGGER sum_changed_layer AFTER UPDATE OF data_bytes, stands_for, stored, lazy ON layers BEGIN
+  UPDATE totals
+    SET unpublished_bytes = unpublished_bytes + new.unpublished_bytes - old.unpublished_bytes,
+      published_whole_bytes =
+        published_whole_bytes + new.published_whole_bytes - old.published_whole_bytes;
+END;
+CREATE TRIGGER sum_removed_layer AFTER DELETE ON layers WHEN old.data_bytes > 0 BEGIN
+  UPDATE totals SET unpublished_bytes = unpublished_bytes - old.unpublished_bytes,
+    published_whole_bytes = published_whole_bytes - old.published_whole_bytes;
+END;
 )"};
 
 }  // namespace
