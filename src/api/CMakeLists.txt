@@ -1,13 +1,15 @@
 find_package(Boost 1.74 REQUIRED)
 
 lamella_library(client
-  SOURCES client.cpp error_text.cpp http.cpp systemd.cpp
+  SOURCES client.cpp error_text.cpp http.cpp query.cpp systemd.cpp
   PUBLIC lamella_root nlohmann_json::nlohmann_json
   PRIVATE Boost::headers)
 target_compile_definitions(lamella_client PUBLIC LAMELLA_VERSION="${PROJECT_VERSION}")
 
 # The store's libraries take milliseconds to load, so a command does not link them.
 add_executable(lamella-daemon
+  blame.cpp dispatcher.cpp exchange.cpp job_routes.cpp jobs.cpp listing_routes.cpp retries.cpp
+  router.cpp waiting_room.cpp
   daemon.cpp drives.cpp fields.cpp file_routes.cpp guest_routes.cpp library_routes.cpp main.cpp
   mount_routes.cpp routes.cpp server.cpp space_routes.cpp store_routes.cpp)
 target_link_libraries(lamella-daemon PRIVATE lamella_backends lamella_client lamella_host spdlog::spdlog)

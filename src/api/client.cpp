@@ -34,6 +34,13 @@ void throw_if_error(const Json& json) {
               json["error"].value("message", "")};
 }
 
+Client Client::with_key(const std::optional<std::string>& idempotency_key) const {
+  if (idempotency_key) check_idempotency_key(*idempotency_key);
+  Client keyed = *this;
+  keyed.key_ = idempotency_key;
+  return keyed;
+}
+
 Json Client::get(const std::string& target) const { return exchange("GET", target, "", {}); }
 
 Json Client::post(const std::string& target, const Json& body, const Progress& progress,
@@ -42,7 +49,7 @@ Json Client::post(const std::string& target, const Json& body, const Progress& p
   try {
     text = body.dump();
   } catch (const Json::type_error&) {
-    fail(ErrorCode::invalid, "a name or path is not valid UTF-8; rename it, or link to it");
+    fail(ErrorCode::invalid, "a name, label or path is not valid UTF-8; rename it, or link to it");
   }
   return exchange("POST", target, text, progress, on_bytes, descriptor);
 }
@@ -124,14 +131,19 @@ Json Client::exchange(const std::string& method, const std::string& target, cons
       }
     }
   };
-  const HttpRequest request{method, target, std::string{progress ? kStreamType : kJsonType}, body,
-                            descriptor < 0 ? os::Fd{} : os::duplicate(descriptor)};
-  // A daemon that is ending still takes connections. What it never read, the next one may be asked.
+  const HttpRequest request{method,
+                            target,
+                            std::string{progress ? kStreamType : kJsonType},
+                            body,
+                            descriptor < 0 ? os::Fd{} : os::duplicate(descriptor),
+                            key_};
+  // A daemon that is ending still takes connections. What it never read, the next one may be asked,
+  // and with a key even what it did read.
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     const os::Fd socket = connect();
     const bool sent = write_request(socket.get(), request);
     const Arrival arrival = read_response(socket.get(), on_body);
-    if (arrival == Arrival::whole || (sent && arrival == Arrival::nothing)) break;
+    if (arrival == Arrival::whole || (sent && arrival == Arrival::nothing && !key_)) break;
   }
   if (!answer) {
     fail(ErrorCode::failed,

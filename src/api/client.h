@@ -1,5 +1,6 @@
 #pragma once
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "api/json.h"
@@ -27,6 +28,9 @@ class Client {
   explicit Client(host::Root root, Start start = {})
       : root_(std::move(root)), start_(std::move(start)) {}
 
+  // Its requests take effect once, however often they are made. None: as this one.
+  Client with_key(const std::optional<std::string>& idempotency_key) const;
+
   bool daemon_is_running() const { return static_cast<bool>(try_connect()); }
   Json get(const std::string& target) const;
   // The daemon gets a copy of `descriptor`, if there is one.
@@ -43,6 +47,7 @@ class Client {
 
   host::Root root_;
   Start start_;
+  std::optional<std::string> key_;
 };
 
 }  // namespace lamella::api

@@ -8,6 +8,8 @@ namespace lamella::api {
 
 // With a newline. Bytes that are not UTF-8, as in a file's name, are replaced.
 std::string line_of(const Json& json);
+// Its code and its message.
+Json error_json(const std::exception& error);
 // The line of JSON that reports it.
 std::string error_text(const std::exception& error);
 

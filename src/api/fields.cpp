@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "os/error.h"
+#include "os/printable.h"
 
 namespace lamella::api {
 namespace {
@@ -12,7 +13,39 @@ namespace {
   fail(ErrorCode::invalid, "the field '{}' is missing or wrong; give {}", key, expected);
 }
 
+bool is_text(const Json& value) {
+  return value.is_string() && value.get_ref<const std::string&>().find('\0') == std::string::npos;
+}
+
 }  // namespace
+
+Json parse_body(const std::string& text) {
+  constexpr int kDeepest = 16;
+  // The parser's time grows with the square of the fields and objects, and memory with the rest.
+  constexpr std::size_t kMostFields = 4096;
+  constexpr std::size_t kMostValues = 1 << 18;
+  if (text.empty()) return Json::object();
+  std::size_t fields = 0;
+  std::size_t values = 0;
+  const auto bounded = [&](int depth, Json::parse_event_t event, const Json&) {
+    if (depth > kDeepest) fail(ErrorCode::invalid, "the body nests too deeply; check it");
+    ++(event == Json::parse_event_t::value ? values : fields);
+    if (fields > kMostFields || values > kMostValues) {
+      fail(ErrorCode::invalid, "the body has too many fields or values; send fewer");
+    }
+    return true;
+  };
+  // The parser would take a NUL for the end.
+  std::size_t wrong_byte = text.find('\0') + 1;
+  try {
+    if (wrong_byte == 0) return Json::parse(text, bounded);
+  } catch (const Json::parse_error& error) {
+    wrong_byte = error.byte;
+  } catch (const Json::out_of_range&) {
+    fail(ErrorCode::invalid, "the body has a number that is too large; check it");
+  }
+  fail(ErrorCode::invalid, "the body is not valid JSON; check it at byte {}", wrong_byte);
+}
 
 Fields::Fields(const Json& body, std::initializer_list<std::string_view> known) : body_(body) {
   if (!body.is_object()) fail(ErrorCode::invalid, "the body is not a JSON object; send one");
@@ -20,7 +53,7 @@ Fields::Fields(const Json& body, std::initializer_list<std::string_view> known) 
     if (std::ranges::count(known, field.key()) == 0) {
       fail(ErrorCode::invalid,
            "the field '{}' is unknown; leave it out, or run 'lamella shutdown' after an upgrade",
-           field.key());
+           printable(field.key()));
     }
   }
 }
@@ -32,7 +65,7 @@ const Json* Fields::find(const char* key) const {
 
 std::string Fields::text(const char* key) const {
   const Json* value = find(key);
-  if (value == nullptr || !value->is_string()) refuse(key, "a string");
+  if (value == nullptr || !is_text(*value)) refuse(key, "a string without NUL");
   return *value;
 }
 
@@ -42,17 +75,30 @@ std::optional<std::string> Fields::maybe_text(const char* key) const {
 
 std::vector<std::string> Fields::texts(const char* key) const {
   const Json* value = find(key);
-  if (value == nullptr || !value->is_array() || !std::ranges::all_of(*value, &Json::is_string)) {
-    refuse(key, "a list of strings");
+  if (value == nullptr || !value->is_array() || !std::ranges::all_of(*value, is_text)) {
+    refuse(key, "a list of strings without NUL");
   }
   return *value;
 }
 
+std::vector<std::string> Fields::maybe_texts(const char* key) const {
+  return find(key) != nullptr ? texts(key) : std::vector<std::string>{};
+}
+
+catalog::Labels Fields::labels(const char* key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return {};
+  if (!value->is_object() || !std::ranges::all_of(*value, &Json::is_string)) {
+    refuse(key, "an object of strings");
+  }
+  auto labels = value->get<catalog::Labels>();
+  catalog::check_labels(labels);
+  return labels;
+}
+
 os::Path Fields::path(const char* key) const {
   const std::string spelled = text(key);
-  if (!spelled.starts_with('/') || spelled.find('\0') != std::string::npos) {
-    refuse(key, "an absolute path");
-  }
+  if (!spelled.starts_with('/')) refuse(key, "an absolute path");
   return os::Path{spelled}.lexically_normal();
 }
 

@@ -7,12 +7,16 @@
 #include <vector>
 
 #include "api/json.h"
+#include "catalog/labels.h"
 #include "os/files.h"
 
 namespace lamella::api {
 
+// An empty one counts as {}. Throws ErrorCode::invalid.
+Json parse_body(const std::string& text);
+
 // Reads a request's JSON object. A field that is unknown, missing or of the wrong type is
-// ErrorCode::invalid; null counts as missing.
+// ErrorCode::invalid; null counts as missing. No text has a NUL.
 class Fields {
  public:
   Fields(const Json& body, std::initializer_list<std::string_view> known);
@@ -20,6 +24,9 @@ class Fields {
   std::string text(const char* key) const;
   std::optional<std::string> maybe_text(const char* key) const;
   std::vector<std::string> texts(const char* key) const;
+  // These two are empty if missing.
+  std::vector<std::string> maybe_texts(const char* key) const;
+  catalog::Labels labels(const char* key) const;
   // Absolute, since the daemon's directory is not the caller's.
   os::Path path(const char* key) const;
   std::uint64_t number(const char* key) const;

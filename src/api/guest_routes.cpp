@@ -33,8 +33,9 @@ Json post_stop(const Call& call) {
 }
 
 Json post_checkpoint(const Call& call) {
-  const Fields fields{call.body, {"name", "stop", "qmp", "api_sock"}};
-  host::CheckpointRequest request{.ref = fields.text("name"), .stop = fields.flag("stop")};
+  const Fields fields{call.body, {"name", "stop", "qmp", "api_sock", "labels"}};
+  host::CheckpointRequest request{
+      .ref = fields.text("name"), .stop = fields.flag("stop"), .labels = fields.labels("labels")};
   for (const auto& [key, vmm] : {std::pair{"qmp", "qemu"}, {"api_sock", "firecracker"}}) {
     if (!fields.maybe_text(key)) continue;
     if (!request.vmm.empty()) {
@@ -141,8 +142,8 @@ Json describe_guest(const host::Guest& guest) {
 
 std::span<const Route> guest_routes() {
   static constexpr std::array kGuestRoutes{
-      Route{"POST", "/v1/stop", post_stop},
-      Route{"POST", "/v1/checkpoint", post_checkpoint},
+      Route{"POST", "/v1/stop", post_stop, kLong},
+      Route{"POST", "/v1/checkpoint", post_checkpoint, kLong},
       // The steps of `run` and `restore`, whose caller starts the VMM itself.
       Route{"POST", "/v1/guest/open", post_guest_open},
       Route{"POST", "/v1/guest/record", post_guest_record},

@@ -22,6 +22,8 @@ struct HttpRequest {
   std::string body;
   // Travels with the first byte, if there is one.
   os::Fd descriptor;
+  std::optional<std::string> idempotency_key;
+  bool prefers_async = false;
 };
 
 enum class Arrival : std::uint8_t {
@@ -30,15 +32,20 @@ enum class Arrival : std::uint8_t {
   unread,   // The peer closed, and had not read all that we sent.
 };
 
+// Returns once there is something to read. It is told how much has come so far.
+using AwaitBytes = std::function<void(std::size_t received)>;
+
+void check_idempotency_key(std::string_view key);
+
 // None if the peer closed without sending anything. A malformed request is ErrorCode::invalid.
-std::optional<HttpRequest> read_request(int socket);
+std::optional<HttpRequest> read_request(int socket, const AwaitBytes& await_bytes);
 // False if the peer has closed.
 bool write_request(int socket, const HttpRequest& request);
 
 // The body follows, and ends when the connection does unless its length is given.
-void write_response_head(int socket, unsigned status, std::string_view content_type,
-                         std::optional<std::size_t> length);
-void write_body(int socket, std::string_view bytes);
+// `headers` are whole lines.
+std::string response_head(unsigned status, std::string_view content_type,
+                          std::optional<std::size_t> length, std::string_view headers);
 // Hands over the body as it arrives.
 Arrival read_response(int socket, const std::function<void(std::string_view)>& on_body);
 

@@ -7,9 +7,8 @@
 #include "api/file_routes.h"
 #include "api/guest_routes.h"
 #include "api/json_values.h"
-#include "api/library_routes.h"
+#include "api/listing_routes.h"
 #include "api/mount_routes.h"
-#include "api/space_routes.h"
 #include "api/store_routes.h"
 #include "catalog/names.h"
 #include "host/attachments.h"
@@ -21,14 +20,6 @@
 
 namespace lamella::api {
 namespace {
-
-Json summary_json(const host::Summary& summary) {
-  return {{"name", text_or_null(summary.name)},    {"kind", kind_text(summary.kind)},
-          {"size_bytes", summary.size_bytes},      {"changed_bytes", summary.changed_bytes},
-          {"created", time_text(summary.created)}, {"tenant", text_or_null(summary.policy.tenant)},
-          {"local", summary.policy.local},         {"published", or_null(summary.published)},
-          {"checkpoint", summary.is_checkpoint},   {"attached", summary.attached}};
-}
 
 Json sized_json(const std::string& name, const host::Sized& sized) {
   constexpr std::array kGrowths{"untouched", "attached", "absent", "fits", "grown"};
@@ -60,9 +51,8 @@ Json get_status(const Call& call) {
           {"attachments", array_of(status.attachments, serving_json)}};
 }
 
-Json get_refs(const Call& call) { return array_of(host::list(call.host), summary_json); }
-
-Json get_ref(const Call& call, const std::string& ref) {
+Json get_ref(const Call& call) {
+  const std::string& ref = call.subject;
   const host::Details details = host::inspect(call.host, ref);
   Json json = summary_json(details.summary);
   json["parent"] = or_null(details.parent);
@@ -76,8 +66,8 @@ Json get_ref(const Call& call, const std::string& ref) {
   return json;
 }
 
-Json get_log(const Call& call, const std::string& ref) {
-  return array_of(host::history(call.host, ref), [](const host::Ancestor& ancestor) {
+Json get_log(const Call& call) {
+  return array_of(host::history(call.host, call.subject), [](const host::Ancestor& ancestor) {
     Json json = summary_json(ancestor.summary);
     json["names"] = ancestor.names;
     return json;
@@ -93,14 +83,15 @@ std::string tenant_in(const Fields& fields) {
 Json post_import(const Call& call) {
   const Fields fields{call.body,
                       {"source", "name", "size_bytes", "root_owner", "format", "platform", "tag",
-                       "plain_http", "allow_backing", "environment", "tenant"}};
+                       "plain_http", "allow_backing", "environment", "tenant", "labels"}};
   host::ImportRequest request{
       .source = {fields.text("source"), fields.maybe_text("format").value_or(""),
                  fields.maybe_text("platform").value_or(""), fields.maybe_text("tag").value_or(""),
                  fields.flag("plain_http"), fields.flag("allow_backing")},
       .options = {fields.maybe_number("size_bytes"), fields.flag("root_owner")},
-      .tenant = tenant_in(fields)};
-  if (call.body.contains("environment")) request.environment = fields.texts("environment");
+      .tenant = tenant_in(fields),
+      .labels = fields.labels("labels")};
+  request.environment = fields.maybe_texts("environment");
   if (request.source.location == image::kStandardInput) {
     if (call.descriptor < 0) {
       fail(ErrorCode::invalid, "the source '-' has no descriptor; send one with the request");
@@ -116,9 +107,10 @@ Json post_import(const Call& call) {
 }
 
 Json post_export(const Call& call) {
-  const bool is_raw = !call.body.contains("format") || call.body["format"] == "raw";
-  if (!is_raw || call.body.contains("base")) return export_converted(call);
-  const Fields fields{call.body, {"ref", "path", "format"}};
+  const Fields fields{call.body, {"ref", "path", "format", "base"}};
+  if (fields.maybe_text("format").value_or("raw") != "raw" || fields.maybe_text("base")) {
+    return export_converted(call);
+  }
   const auto exported =
       host::export_raw(call.host, fields.text("ref"), fields.path("path"), call.progress);
   return {{"name", fields.text("ref")},
@@ -128,16 +120,24 @@ Json post_export(const Call& call) {
 }
 
 Json post_create(const Call& call) {
-  const Fields fields{call.body,
-                      {"names", "from", "size_bytes", "capacity_only", "tenant", "local"}};
+  const Fields fields{
+      call.body, {"names", "from", "size_bytes", "capacity_only", "tenant", "local", "labels"}};
   const auto names = fields.texts("names");
-  const auto sized = host::create_disks(
-      call.host, names, fields.maybe_text("from"), fields.maybe_number("size_bytes"),
-      {fields.flag("capacity_only"), call.progress}, {tenant_in(fields), fields.flag("local")});
-  return array_of(names, [&](const std::string& name) {
-    return noting_memory(call.host, fields.maybe_text("from").value_or(""),
-                         sized_json(name, sized));
-  });
+  const auto from = fields.maybe_text("from");
+  const catalog::Labels labels = fields.labels("labels");
+  const Json note = noting_memory(call.host, from.value_or(""), Json::object());
+  Json answer = Json::array();
+  const auto finish = [&](catalog::Transaction& transaction, const host::Sized& sized) {
+    for (const std::string& name : names) {
+      transaction.put_labels(name, labels);
+      answer.emplace_back(sized_json(name, sized)).update(note);
+    }
+    call.record_answer(transaction, answer);
+  };
+  host::create_disks(call.host, names, from, fields.maybe_number("size_bytes"),
+                     {fields.flag("capacity_only"), call.progress},
+                     {tenant_in(fields), fields.flag("local")}, finish);
+  return answer;
 }
 
 Json post_resize(const Call& call) {
@@ -148,13 +148,22 @@ Json post_resize(const Call& call) {
 }
 
 Json post_snapshot(const Call& call) {
-  const Fields fields{call.body, {"names"}};
-  return array_of(
-      host::take_snapshots(call.host, fields.texts("names")), [](const host::TakenSnapshot& taken) {
-        return Json{{"name", taken.name},
-                    {"pause_us", std::chrono::ceil<std::chrono::microseconds>(taken.pause).count()},
-                    {"changed_bytes", taken.snapshot.changed_bytes}};
-      });
+  const Fields fields{call.body, {"names", "labels"}};
+  const catalog::Labels labels = fields.labels("labels");
+  Json answer = Json::array();
+  const auto finish = [&](catalog::Transaction& transaction,
+                          const std::vector<host::TakenSnapshot>& all) {
+    for (const host::TakenSnapshot& taken : all) {
+      transaction.put_labels(taken.name, labels);
+      answer.push_back(
+          {{"name", taken.name},
+           {"pause_us", std::chrono::ceil<std::chrono::microseconds>(taken.pause).count()},
+           {"changed_bytes", taken.snapshot.changed_bytes}});
+    }
+    call.record_answer(transaction, answer);
+  };
+  host::take_snapshots(call.host, fields.texts("names"), finish);
+  return answer;
 }
 
 Json post_rollback(const Call& call) {
@@ -165,8 +174,9 @@ Json post_rollback(const Call& call) {
 }
 
 Json post_tag(const Call& call) {
-  const Fields fields{call.body, {"ref", "name", "replace"}};
-  host::tag(call.host, fields.text("ref"), fields.text("name"), fields.flag("replace"));
+  const Fields fields{call.body, {"ref", "name", "replace", "labels"}};
+  host::tag(call.host, fields.text("ref"), fields.text("name"), fields.flag("replace"),
+            fields.labels("labels"));
   return {{"name", fields.text("name")}};
 }
 
@@ -214,45 +224,32 @@ Json post_shutdown(const Call& call) {
   return {{"pid", ::getpid()}, {"still_attached", call.host.workers.states().size()}};
 }
 
-constexpr std::array kRoutes{
-    Route{"GET", "/v1/status", get_status},       Route{"GET", "/v1/refs", get_refs},
-    Route{"POST", "/v1/import", post_import},     Route{"POST", "/v1/export", post_export},
-    Route{"POST", "/v1/create", post_create},     Route{"POST", "/v1/resize", post_resize},
-    Route{"POST", "/v1/snapshot", post_snapshot}, Route{"POST", "/v1/rollback", post_rollback},
-    Route{"POST", "/v1/tag", post_tag},           Route{"POST", "/v1/remove", post_remove},
-    Route{"POST", "/v1/attach", post_attach},     Route{"POST", "/v1/detach", post_detach},
-    Route{"POST", "/v1/mount", post_mount},       Route{"POST", "/v1/umount", post_umount},
-    Route{"POST", "/v1/diff", post_diff},         Route{"POST", "/v1/cat", post_cat},
-    Route{"POST", "/v1/copy-out", post_copy_out}, Route{"POST", "/v1/copy-in", post_copy_in},
-    Route{"POST", "/v1/shutdown", post_shutdown},
-};
-
-// '@' is the one character of a ref that a client may have escaped.
-std::string unescaped(std::string_view spelled) {
-  const auto at = spelled.find("%40");
-  if (at == std::string_view::npos) return std::string{spelled};
-  return fmt::format("{}@{}", spelled.substr(0, at), spelled.substr(at + 3));
-}
-
 }  // namespace
 
-Json route(const std::string& method, const std::string& target, const Call& call) {
-  for (const auto group : {std::span<const Route>{kRoutes}, guest_routes(), space_routes(),
-                           library_routes(), store_routes()}) {
-    for (const Route& known : group) {
-      if (known.method == method && known.target == target) return known.handle(call);
-    }
-  }
-  constexpr std::string_view kRefs = "/v1/refs/";
-  if (method == "GET" && target.starts_with(kRefs)) {
-    const auto rest = std::string_view{target}.substr(kRefs.size());
-    const auto ref = rest.substr(0, rest.find('/'));
-    if (ref == rest) return get_ref(call, unescaped(ref));
-    if (rest.substr(ref.size()) == "/log") return get_log(call, unescaped(ref));
-  }
-  fail(ErrorCode::not_found,
-       "there is no route {} {}; check it, or run 'lamella shutdown' after an upgrade", method,
-       target);
+std::span<const Route> disk_routes() {
+  static constexpr std::array kDiskRoutes{
+      Route{"GET", "/v1/status", get_status},
+      Route{"GET", "/v1/refs/{ref}", get_ref},
+      Route{"GET", "/v1/refs/{ref}/log", get_log},
+      Route{"POST", "/v1/import", post_import, kLong},
+      Route{"POST", "/v1/export", post_export, kLong},
+      Route{"POST", "/v1/create", post_create, kLong | kRetryable},
+      Route{"POST", "/v1/resize", post_resize, kLong},
+      Route{"POST", "/v1/snapshot", post_snapshot, kRetryable},
+      Route{"POST", "/v1/rollback", post_rollback},
+      Route{"POST", "/v1/tag", post_tag},
+      Route{"POST", "/v1/remove", post_remove},
+      Route{"POST", "/v1/attach", post_attach},
+      Route{"POST", "/v1/detach", post_detach},
+      Route{"POST", "/v1/mount", post_mount},
+      Route{"POST", "/v1/umount", post_umount},
+      Route{"POST", "/v1/diff", post_diff, kLong},
+      Route{"POST", "/v1/cat", post_cat},
+      Route{"POST", "/v1/copy-out", post_copy_out, kLong},
+      Route{"POST", "/v1/copy-in", post_copy_in, kLong},
+      Route{"POST", "/v1/shutdown", post_shutdown},
+  };
+  return kDiskRoutes;
 }
 
 }  // namespace lamella::api

@@ -2,6 +2,7 @@
 #include <list>
 #include <thread>
 
+#include "api/dispatcher.h"
 #include "host/host.h"
 #include "os/event_loop.h"
 
@@ -25,7 +26,7 @@ class Server {
   void accept();
 
   os::EventLoop& loop_;
-  host::Host& host_;
+  Dispatcher dispatcher_;
   os::Fd listener_;
   os::EventLoop::Watch watch_;
   std::list<Connection> connections_;

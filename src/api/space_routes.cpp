@@ -81,9 +81,11 @@ Json post_purge(const Call& call) {
 
 std::span<const Route> space_routes() {
   static constexpr std::array kSpaceRoutes{
-      Route{"POST", "/v1/flatten", post_flatten}, Route{"GET", "/v1/usage", get_usage},
-      Route{"POST", "/v1/gc", post_gc},           Route{"POST", "/v1/verify", post_verify},
-      Route{"POST", "/v1/purge", post_purge},
+      Route{"POST", "/v1/flatten", post_flatten, kLong},
+      Route{"GET", "/v1/usage", get_usage},
+      Route{"POST", "/v1/gc", post_gc, kLong},
+      Route{"POST", "/v1/verify", post_verify, kLong},
+      Route{"POST", "/v1/purge", post_purge, kLong},
   };
   return kSpaceRoutes;
 }

@@ -38,7 +38,7 @@ Json post_store_set(const Call& call) {
   if (change.location.starts_with('/')) change.location = os::resolved(fields.path("location"));
   if (change.deadline == 0ms)
     fail(ErrorCode::invalid, "a deadline of 0 leaves no time; give one such as 30s");
-  change.environment = call.body.contains("environment")
+  change.environment = !call.body.value("environment", Json()).is_null()
                            ? host::environment_of(fields.texts("environment"))
                            : host::own_environment();
   host::set_store(call.host, change);
@@ -103,13 +103,13 @@ Json post_pull(const Call& call) {
 std::span<const Route> store_routes() {
   static constexpr std::array kStoreRoutes{
       Route{"POST", "/v1/store/set", post_store_set},
-      Route{"POST", "/v1/store/unset", post_store_unset},
+      Route{"POST", "/v1/store/unset", post_store_unset, kLong},
       Route{"GET", "/v1/store/refs", get_store_refs},
       Route{"POST", "/v1/store/remove", post_store_remove},
       Route{"POST", "/v1/store/forget-host", post_forget_host},
-      Route{"POST", "/v1/push", post_push},
-      Route{"POST", "/v1/await", post_await},
-      Route{"POST", "/v1/pull", post_pull},
+      Route{"POST", "/v1/push", post_push, kLong},
+      Route{"POST", "/v1/await", post_await, kLong},
+      Route{"POST", "/v1/pull", post_pull, kLong},
   };
   return kStoreRoutes;
 }

@@ -189,7 +189,9 @@ void Transaction::put_config(SnapshotId id, std::string_view json) {
 
 std::optional<std::string> Transaction::config_of(std::optional<SnapshotId> id) {
   return database_
-      .query("SELECT json FROM snapshots JOIN configs ON configs.id = config WHERE snapshots.id = ?", id)
+      .query(
+          "SELECT json FROM snapshots JOIN configs ON configs.id = config WHERE snapshots.id = ?",
+          id)
       .first(read_text);
 }
 
@@ -209,7 +211,8 @@ std::vector<SnapshotName> Transaction::snapshot_names() {
 }
 
 std::vector<SnapshotName> Transaction::image_names() {
-  return database_.query("SELECT * FROM names WHERE instr(name, '@') = 0 ORDER BY name").all(read_name);
+  return database_.query("SELECT * FROM names WHERE instr(name, '@') = 0 ORDER BY name")
+      .all(read_name);
 }
 
 std::optional<SnapshotName> Transaction::find_name(const std::string& name) {

@@ -182,6 +182,7 @@ class Transaction {
 
  private:
   friend class Catalog;
+  friend class Lifetimes;
   explicit Transaction(Catalog& catalog);
 
   std::vector<LayerId> originals_between(std::optional<LayerId> top, std::optional<LayerId> floor);

@@ -23,9 +23,9 @@ MaybeName name_in(Rows rows) {
 
 MaybeName first_of_kind(Database& database, std::optional<Kind> kind, const std::string& from) {
   const auto first_in = [&](const char* table, const char* condition) {
-    return name_in(database.query(
-        std::string{"SELECT name FROM "} + table + " WHERE name >= ?" + condition + " ORDER BY name LIMIT 1",
-        from));
+    return name_in(database.query(std::string{"SELECT name FROM "} + table + " WHERE name >= ?" +
+                                      condition + " ORDER BY name LIMIT 1",
+                                  from));
   };
   if (kind == Kind::disk) return first_in("disks", "");
   if (kind == Kind::image) return first_in("names", " AND instr(name, '@') = 0");
@@ -50,7 +50,8 @@ MaybeName first_with(Database& database, const LabelFilter& label, const std::st
 
 Labels Transaction::labels_of(const std::string& name) {
   Labels labels;
-  for (Rows rows = database_.query("SELECT key, value FROM labels WHERE name = ?", name); rows.next();) {
+  for (Rows rows = database_.query("SELECT key, value FROM labels WHERE name = ?", name);
+       rows.next();) {
     labels.emplace(rows.text(0), rows.text(1));
   }
   return labels;
@@ -68,7 +69,8 @@ void Transaction::remove_label(const std::string& name, const std::string& key) 
   database_.run("DELETE FROM labels WHERE name = ? AND key = ?", name, key);
 }
 
-FoundNames Transaction::find_names(const NameFilter& filter, const std::string& from, std::size_t most) {
+FoundNames Transaction::find_names(const NameFilter& filter, const std::string& from,
+                                   std::size_t most) {
   const std::size_t conditions = filter.labels.size() + 1;
   FoundNames found;
   std::string candidate = std::max(from, filter.prefix);
@@ -97,15 +99,17 @@ NameCounts Transaction::count_names() {
 }
 
 std::optional<Receipt> Transaction::find_receipt(const std::string& key) {
-  return database_.query("SELECT * FROM receipts WHERE key = ? AND expires > ?", key, now_in_milliseconds())
+  return database_
+      .query("SELECT * FROM receipts WHERE key = ? AND expires > ?", key, now_in_milliseconds())
       .first([](const Rows& row) {
         return Receipt{row.text(0), row.text(1), row.text(2), row.get<std::int64_t>(3)};
       });
 }
 
 void Transaction::put_receipt(const Receipt& receipt) {
-  database_.run("DELETE FROM receipts WHERE rowid IN (SELECT rowid FROM receipts WHERE expires <= ? LIMIT ?)",
-                now_in_milliseconds(), kExpiriesAtOnce);
+  database_.run(
+      "DELETE FROM receipts WHERE rowid IN (SELECT rowid FROM receipts WHERE expires <= ? LIMIT ?)",
+      now_in_milliseconds(), kExpiriesAtOnce);
   database_.run("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?)", receipt.key, receipt.request,
                 receipt.answer, receipt.expires);
 }

@@ -178,6 +178,7 @@ TakenCheckpoint take_checkpoint(Host& host, const CheckpointRequest& request,
   const auto record = [&](catalog::Transaction& transaction, const catalog::Snapshot& snapshot) {
     taken.memory = memory.record(transaction, snapshot.policy);
     transaction.put_checkpoint(snapshot.id, {taken.memory.id, taken.description.encoded()});
+    transaction.put_labels(transaction.names_of(snapshot.id).at(0), request.labels);
   };
   taken.disk = take_snapshot_with(host, request.ref, {save, last_chance, record});
   taken.method = capture.method();

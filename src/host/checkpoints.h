@@ -18,6 +18,7 @@ struct CheckpointRequest {
   std::string vmm;
   os::Path control_socket;
   bool stop = false;
+  catalog::Labels labels;
 };
 
 struct TakenCheckpoint {

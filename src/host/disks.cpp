@@ -30,7 +30,8 @@ std::uint64_t checked_disk_size(std::uint64_t bytes) {
 
 Sized create_disks(Host& host, const std::vector<std::string>& names,
                    const std::optional<std::string>& from, std::optional<std::uint64_t> size,
-                   const Sizing& sizing, const catalog::Policy& policy) {
+                   const Sizing& sizing, const catalog::Policy& policy,
+                   const catalog::BeforeCommit<Sized>& before_commit) {
   for (const auto& name : names) catalog::check_name(name);
   require_distinct(names);
   if (!from && !size) fail(ErrorCode::invalid, "a new disk needs --from REF or --size S; give one");
@@ -70,8 +71,10 @@ Sized create_disks(Host& host, const std::vector<std::string>& names,
     disk.name = name;
     transaction.put_disk(disk);
   }
+  const Sized sized{disk.size_bytes, grown ? grown->growth() : Growth::untouched};
+  if (before_commit) before_commit(transaction, sized);
   transaction.commit();
-  return {disk.size_bytes, grown ? grown->growth() : Growth::untouched};
+  return sized;
 }
 
 Sized resize_disk(Host& host, const std::string& name, std::uint64_t size, const Sizing& sizing) {

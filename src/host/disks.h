@@ -25,7 +25,8 @@ struct Sized {
 // All from one cut, and all or none. Needs `from`, `size`, or both.
 Sized create_disks(Host& host, const std::vector<std::string>& names,
                    const std::optional<std::string>& from, std::optional<std::uint64_t> size,
-                   const Sizing& sizing = {}, const catalog::Policy& policy = {});
+                   const Sizing& sizing = {}, const catalog::Policy& policy = {},
+                   const catalog::BeforeCommit<Sized>& before_commit = {});
 
 Sized resize_disk(Host& host, const std::string& name, std::uint64_t size,
                   const Sizing& sizing = {});

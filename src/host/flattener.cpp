@@ -32,8 +32,8 @@ bool is_affordable(const Host& host, Run run) {
 // Others share these, so a copy would cost them space and page cache.
 std::set<LayerId> layers_of_images(catalog::Transaction& transaction, const std::string& except) {
   std::set<LayerId> tops;
-  for (const auto& name : transaction.snapshot_names()) {
-    if (name.name == except || name.name.find('@') != std::string::npos) continue;
+  for (const auto& name : transaction.image_names()) {
+    if (name.name == except) continue;
     if (const auto top = transaction.snapshot(name.snapshot).top_layer) tops.insert(*top);
   }
   return tops;

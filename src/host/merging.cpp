@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "block/flatten.h"
+#include "catalog/layer_gone.h"
 #include "host/checksums.h"
 
 namespace lamella::host {
@@ -16,7 +17,7 @@ block::FrozenLayers open_batch(Host& host, Run batch) {
   block::FrozenLayers layers;
   for (const auto& layer : batch) {
     const auto record = transaction.find_layer(layer.id);
-    if (!record) fail(ErrorCode::not_found, "a layer has just been removed or merged; try again");
+    if (!record) throw catalog::LayerGone{};
     layers.push_back(host.layers.load_frozen(*record));
   }
   return layers;
@@ -61,7 +62,7 @@ MergedLayer merge_run(Host& host, Run run, const Progress& progress) {
   return std::move(merged[0]);
 }
 
-bool add_shortcut(Host& host, Run run, std::int64_t kept_until, const Progress& progress) {
+bool add_shortcut(Host& host, Run run, std::int64_t kept_until, const Progress& progress) try {
   const MergedLayer merged = merge_run(host, run, progress);
   auto transaction = host.catalog.begin();
   if (!transaction.add_merged_layer(merged.record, run.front().id, run.back().id, kept_until)) {
@@ -71,6 +72,8 @@ bool add_shortcut(Host& host, Run run, std::int64_t kept_until, const Progress& 
   merged.files->keep();
   transaction.commit();
   return true;
+} catch (const catalog::LayerGone&) {
+  return false;
 }
 
 Run run_due(Run stack) {
@@ -97,8 +100,10 @@ void make_shallow(Host& host, std::optional<LayerId> top, std::optional<LayerId>
 
 void make_shallow(Host& host, std::optional<catalog::SnapshotId> snapshot) {
   if (!snapshot) return;
-  const auto top = host.catalog.begin().snapshot(*snapshot).top_layer;
-  make_shallow(host, top);
+  catalog::despite_merges([&] {
+    const auto top = host.catalog.begin().snapshot(*snapshot).top_layer;
+    make_shallow(host, top);
+  });
 }
 
 }  // namespace lamella::host

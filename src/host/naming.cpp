@@ -70,7 +70,8 @@ catalog::Policy inherited_policy(const catalog::Snapshot& source, const std::str
   return {owner.empty() ? wanted.tenant : owner, source.policy.local || wanted.local};
 }
 
-void tag(Host& host, const std::string& ref, const std::string& name, bool replace) {
+void tag(Host& host, const std::string& ref, const std::string& name, bool replace,
+         const catalog::Labels& labels) {
   catalog::check_name(name);
   const auto guard = host.locks.lock({ref, name});
   {
@@ -81,7 +82,20 @@ void tag(Host& host, const std::string& ref, const std::string& name, bool repla
   auto transaction = host.catalog.begin();
   require_taggable(transaction, name, replace);
   transaction.put_name({name, picture.id});
+  transaction.put_labels(name, labels);
   transaction.commit();
+}
+
+catalog::Labels relabel(Host& host, const std::string& ref, const catalog::Labels& to_set,
+                        const std::vector<std::string>& to_remove) {
+  for (const auto& key : to_remove) catalog::check_label_key(key);
+  auto transaction = host.catalog.begin();
+  resolve(transaction, ref);
+  for (const auto& key : to_remove) transaction.remove_label(ref, key);
+  transaction.put_labels(ref, to_set);
+  catalog::Labels labels = transaction.labels_of(ref);
+  transaction.commit();
+  return labels;
 }
 
 void remove_names(Host& host, const std::vector<std::string>& given, bool force) {

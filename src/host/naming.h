@@ -25,7 +25,11 @@ catalog::Disk fork_of(const catalog::Snapshot& snapshot, const std::string& name
 catalog::Policy inherited_policy(const catalog::Snapshot& source, const std::string& name,
                                  const catalog::Policy& wanted);
 
-void tag(Host& host, const std::string& ref, const std::string& name, bool replace);
+void tag(Host& host, const std::string& ref, const std::string& name, bool replace,
+         const catalog::Labels& labels = {});
+// Returns the labels that it then has.
+catalog::Labels relabel(Host& host, const std::string& ref, const catalog::Labels& to_set,
+                        const std::vector<std::string>& to_remove);
 // All or none. What is attached is detached.
 void remove_names(Host& host, const std::vector<std::string>& given, bool force);
 

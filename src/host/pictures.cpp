@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "catalog/layer_gone.h"
 #include "host/merging.h"
 #include "host/naming.h"
 #include "host/snapshots.h"
@@ -67,14 +68,14 @@ Pictures open_pictures_to_compare(Host& host, const std::string& before, const s
     const auto right = transaction.snapshot(is.id).top_layer;
     return std::tuple{left, right, transaction.common_layer(left, right)};
   };
-  {
+  catalog::despite_merges([&] {
     const auto [left, right, fork] = [&] {
       auto transaction = host.catalog.begin();
       return tops_and_fork(transaction);
     }();
     make_shallow(host, fork);
     for (const auto& top : {left, right}) make_shallow(host, top, fork);
-  }
+  });
   Pictures pictures{.fetch = host.layers.fetch};
   auto transaction = host.catalog.begin();
   const auto [left, right, fork] = tops_and_fork(transaction);

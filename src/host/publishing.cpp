@@ -1,5 +1,6 @@
 #include "host/publishing.h"
 
+#include "catalog/layer_gone.h"
 #include "host/boots.h"
 #include "host/checksums.h"
 #include "host/merging.h"
@@ -67,8 +68,7 @@ class Publication {
                                                   std::optional<LayerId> top) try {
     make_shallow(host_, top, floor);
     return host_.catalog.begin().stack_between(top, floor).front();
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::not_found || error.system_error() != 0) throw;
+  } catch (const catalog::LayerGone&) {
     progress_(0, 1);
     return std::nullopt;
   }

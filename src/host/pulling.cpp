@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "block/flatten.h"
+#include "catalog/layer_gone.h"
 #include "host/boots.h"
 #include "host/fetcher.h"
 #include "host/naming.h"
@@ -140,8 +141,7 @@ Arrival prepare_arrival(Host& host, const StoreAccess& store, const store::Pictu
 catalog::Snapshot record_arrival(catalog::Transaction& transaction, Arrival& arrival,
                                  const store::Manifest& manifest) {
   std::optional<LayerId> top = arrival.base;
-  if (top && !transaction.find_layer(*top))
-    fail(ErrorCode::busy, "a layer has just been removed or merged; try again");
+  if (top && !transaction.find_layer(*top)) throw catalog::LayerGone{};
   std::size_t height = arrival.picture.layers.size() - arrival.fresh.size();
   for (MergedLayer& layer : arrival.fresh) {
     layer.record.below = std::exchange(top, layer.record.id);
@@ -262,12 +262,13 @@ Pulled pull(Host& host, const std::string& name, const PullOptions& options,
   catalog::SnapshotId snapshot{};
   {
     store::Hold hold{store.state->pins, store.link};
-    const auto [ref, manifest] = find_and_hold(store, hold, name, progress);
+    const auto found = find_and_hold(store, hold, name, progress);
     // One at a time, so that two pulls of related names share their base.
     const auto guard = host.locks.lock({"pulling any name"});
-    pulled.ref = ref;
-    std::tie(snapshot, pulled.changed) =
-        record_pull(host, store, hold, ref, manifest, options.replace, progress);
+    pulled.ref = found.first;
+    std::tie(snapshot, pulled.changed) = catalog::despite_merges([&] {
+      return record_pull(host, store, hold, found.first, found.second, options.replace, progress);
+    });
   }
   auto layers = use_layers_of(host, snapshot);
   if (options.full) {

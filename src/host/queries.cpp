@@ -1,12 +1,16 @@
 #include "host/queries.h"
 
 #include <algorithm>
-#include <set>
+#include <limits>
+#include <tuple>
 
 #include "host/naming.h"
 
 namespace lamella::host {
 namespace {
+
+// For one hold of the catalog's lock.
+constexpr std::size_t kNamesAtOnce = 256;
 
 Kind kind_of(const std::string& name) {
   return name.empty() || name.find('@') != std::string::npos ? Kind::snapshot : Kind::image;
@@ -18,15 +22,18 @@ Summary summarize(catalog::Transaction& transaction, const std::string& name,
                   snapshot.created};
   summary.is_checkpoint = transaction.checkpoint_of(snapshot.id).has_value();
   summary.policy = snapshot.policy;
+  summary.labels = transaction.labels_of(name);
+  summary.snapshot = snapshot.id;
   const auto named =
       transaction.setting(catalog::kStoreSetting) ? transaction.find_name(name) : std::nullopt;
   if (named) summary.published = named->published;
   return summary;
 }
 
-Summary summarize(const Host& host, const catalog::Disk& disk) {
+Summary summarize(const Host& host, catalog::Transaction& transaction, const catalog::Disk& disk) {
   Summary summary{disk.name, Kind::disk, disk.size_bytes, 0, disk.created};
   summary.policy = disk.policy;
+  summary.labels = transaction.labels_of(disk.name);
   for (const auto& layer : {disk.live_layer, disk.next_layer}) {
     if (layer) summary.changed_bytes += host.layers.allocated_bytes(*layer);
   }
@@ -35,8 +42,8 @@ Summary summarize(const Host& host, const catalog::Disk& disk) {
 
 Summary summarize(const Host& host, catalog::Transaction& transaction, const std::string& ref,
                   const Named& named) {
-  Summary summary =
-      named.disk ? summarize(host, *named.disk) : summarize(transaction, ref, *named.snapshot);
+  Summary summary = named.disk ? summarize(host, transaction, *named.disk)
+                               : summarize(transaction, ref, *named.snapshot);
   summary.attached = !transaction.attachments_of(ref).empty();
   return summary;
 }
@@ -47,20 +54,29 @@ std::optional<catalog::SnapshotId> parent_of(const Named& named) {
 
 }  // namespace
 
-std::vector<Summary> list(Host& host) {
-  auto transaction = host.catalog.begin();
-  std::vector<Summary> all;
-  for (const auto& disk : transaction.disks()) all.push_back(summarize(host, disk));
-  for (const auto& named : transaction.snapshot_names()) {
-    all.push_back(summarize(transaction, named.name, transaction.snapshot(named.snapshot)));
+Page page(Host& host, const catalog::NameFilter& filter, const std::string& after,
+          std::size_t most) {
+  Page page;
+  for (std::optional from = catalog::just_after(after); from && page.items.size() <= most;) {
+    auto transaction = host.catalog.begin();
+    // One more than is wanted shows whether the page is the last.
+    auto found =
+        transaction.find_names(filter, *from, std::min(kNamesAtOnce, most - page.items.size()) + 1);
+    for (const std::string& name : found.names) {
+      page.items.push_back(summarize(host, transaction, name, resolve(transaction, name)));
+    }
+    from = std::move(found.resume_from);
   }
-  std::set<std::string> attached;
-  for (const auto& attachment : transaction.attachments()) attached.insert(attachment.name);
-  for (Summary& summary : all) summary.attached = attached.contains(summary.name);
+  page.has_more = page.items.size() > most;
+  if (page.has_more) page.items.pop_back();
+  return page;
+}
 
+std::vector<Summary> list(Host& host, const catalog::NameFilter& filter) {
+  std::vector<Summary> all = page(host, filter, "", std::numeric_limits<std::size_t>::max()).items;
   std::ranges::stable_sort(all, {}, [](const Summary& summary) {
-    return std::pair{std::string_view{summary.name}.substr(0, summary.name.find('@')),
-                     summary.kind == Kind::snapshot};
+    return std::tuple{std::string_view{summary.name}.substr(0, summary.name.find('@')),
+                      summary.kind == Kind::snapshot, summary.snapshot};
   });
   return all;
 }
@@ -106,10 +122,10 @@ Status status(Host& host) {
   {
     auto transaction = host.catalog.begin();
     status.unpublished_bytes = transaction.unpublished_bytes();
-    status.disks = transaction.disks().size();
-    for (const auto& named : transaction.snapshot_names()) {
-      ++(kind_of(named.name) == Kind::image ? status.images : status.snapshots);
-    }
+    const catalog::NameCounts counts = transaction.count_names();
+    status.images = counts.images;
+    status.disks = counts.disks;
+    status.snapshots = counts.snapshots;
   }
   for (const auto& state : host.workers.states()) {
     status.attachments.push_back(status_of(host, state.attachment));

@@ -8,7 +8,7 @@
 
 namespace lamella::host {
 
-enum class Kind : std::uint8_t { image, disk, snapshot };
+using catalog::Kind;
 
 struct Summary {
   // Empty for a nameless snapshot.
@@ -23,6 +23,14 @@ struct Summary {
   catalog::Policy policy;
   // For a named snapshot, on a host that has a store.
   std::optional<bool> published;
+  catalog::Labels labels;
+  // None for a disk.
+  std::optional<catalog::SnapshotId> snapshot;
+};
+
+struct Page {
+  std::vector<Summary> items;
+  bool has_more = false;
 };
 
 struct AttachmentStatus {
@@ -61,8 +69,12 @@ struct Status {
   std::vector<AttachmentStatus> attachments;
 };
 
+// These two let other operations in between, and so may miss a name that comes or goes meanwhile.
 // By name, with each disk's snapshots after it, oldest first.
-std::vector<Summary> list(Host& host);
+std::vector<Summary> list(Host& host, const catalog::NameFilter& filter = {});
+// Those that follow `after` in byte order, whether or not that name still exists.
+Page page(Host& host, const catalog::NameFilter& filter, const std::string& after,
+          std::size_t most);
 Details inspect(Host& host, const std::string& ref);
 // `ref` and then its ancestors, newest first.
 std::vector<Ancestor> history(Host& host, const std::string& ref);

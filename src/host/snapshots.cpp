@@ -96,7 +96,7 @@ void freeze(Host& host, catalog::Transaction& transaction, Cut& cut) {
   transaction.put_disk(disk);
 }
 
-void cut_and_commit(Host& host, std::span<Cut> cuts, const SnapshotSteps* steps = nullptr) {
+void cut_and_commit(Host& host, std::span<Cut> cuts, const SnapshotSteps& steps = {}) {
   for (Cut& cut : cuts) {
     if (!cut.attachment) continue;
     sync_directory_mount(host.workers, *cut.attachment);
@@ -114,7 +114,7 @@ void cut_and_commit(Host& host, std::span<Cut> cuts, const SnapshotSteps* steps 
   record_next_layers(host, cuts);
   bool one_instant = false;
   const auto cut_all = [&] { one_instant = switch_layers(host, cuts); };
-  steps != nullptr ? steps->around_cut(cut_all) : cut_all();
+  steps.around_cut ? steps.around_cut(cut_all) : cut_all();
 
   std::vector<LayerId> sealed;
   for (Cut& cut : cuts) {
@@ -130,10 +130,10 @@ void cut_and_commit(Host& host, std::span<Cut> cuts, const SnapshotSteps* steps 
     fail(ErrorCode::busy, "the disks were too slow to stop at one instant; try again");
   }
 
-  if (steps != nullptr) steps->once_durable();
+  if (steps.once_durable) steps.once_durable();
   auto transaction = host.catalog.begin();
   for (Cut& cut : cuts) freeze(host, transaction, cut);
-  if (steps != nullptr) steps->before_commit(transaction, cuts[0].taken.snapshot);
+  if (steps.before_commit) steps.before_commit(transaction, cuts[0].taken.snapshot);
   transaction.commit();
   for (const LayerId id : sealed) host.layers.drop_working_state(id);
   for (const Cut& cut : cuts) host.flattener.consider(cut.disk.name);
@@ -148,7 +148,9 @@ void finish_interrupted(Host& host, Cut& cut) {
 
 }  // namespace
 
-std::vector<TakenSnapshot> take_snapshots(Host& host, const std::vector<std::string>& refs) {
+std::vector<TakenSnapshot> take_snapshots(
+    Host& host, const std::vector<std::string>& refs,
+    const catalog::BeforeCommit<std::vector<TakenSnapshot>>& before_commit) {
   std::vector<std::string> disks;
   disks.reserve(refs.size());
   for (const auto& ref : refs) disks.push_back(catalog::Ref::parse(ref).base);
@@ -165,11 +167,13 @@ std::vector<TakenSnapshot> take_snapshots(Host& host, const std::vector<std::str
     }
   }
   for (Cut& cut : cuts) finish_interrupted(host, cut);
-  cut_and_commit(host, cuts);
-
   std::vector<TakenSnapshot> taken;
-  taken.reserve(cuts.size());
-  for (Cut& cut : cuts) taken.push_back(std::move(cut.taken));
+  const SnapshotSteps steps{
+      .before_commit = [&](catalog::Transaction& transaction, const catalog::Snapshot&) {
+        for (const Cut& cut : cuts) taken.push_back(cut.taken);
+        if (before_commit) before_commit(transaction, taken);
+      }};
+  cut_and_commit(host, cuts, steps);
   return taken;
 }
 
@@ -183,7 +187,7 @@ TakenSnapshot take_snapshot_with(Host& host, const std::string& ref, const Snaps
     return named;
   }();
   finish_interrupted(host, cut);
-  cut_and_commit(host, {&cut, 1}, &steps);
+  cut_and_commit(host, {&cut, 1}, steps);
   return std::move(cut.taken);
 }
 

@@ -16,9 +16,12 @@ struct TakenSnapshot {
 };
 
 // Each ref is DISK or DISK@NAME. All the disks are cut at one instant.
-std::vector<TakenSnapshot> take_snapshots(Host& host, const std::vector<std::string>& refs);
+std::vector<TakenSnapshot> take_snapshots(
+    Host& host, const std::vector<std::string>& refs,
+    const catalog::BeforeCommit<std::vector<TakenSnapshot>>& before_commit = {});
 
 // A checkpoint's part in the snapshot of an attached disk. If a step throws, there is no name.
+// Any may be left out.
 struct SnapshotSteps {
   // Must call `cut` once. That is the snapshot's instant, and waits for no sync.
   std::function<void(const std::function<void()>& cut)> around_cut;

@@ -103,6 +103,7 @@ catalog::Snapshot import_image(Host& host, ImportRequest request, const std::str
   const auto snapshot =
       transaction.add_snapshot(std::nullopt, size, frozen, catalog::Policy{request.tenant});
   transaction.put_name({name, snapshot.id});
+  transaction.put_labels(name, request.labels);
   if (!config.empty()) transaction.put_config(snapshot.id, config);
   if (frozen) layer.keep();
   transaction.commit();

@@ -23,10 +23,8 @@ constexpr auto kRestForReaders = 250ms;
 }  // namespace
 
 void Upkeep::start() {
-  const auto layers = host_.catalog.begin().frozen_layers();
-  catalog::Changes since_last_start{.removed_names = true};
-  for (const auto& layer : layers) since_last_start.frozen.push_back(layer.id);
-  note_commit(since_last_start);
+  note_commit({.removed_names = true});
+  hasher_.wake(kHashDelay);
   courier.wake();
   evictor.wake();
   for (Chore* chore : {&tidier, &evictor, &courier, &hasher_, &sweeper_}) chore->start();
@@ -52,8 +50,19 @@ void Upkeep::note_fetched(std::uint64_t bytes, std::uint64_t cache_bytes) {
   evictor.wake((fetched_ += bytes) > cache_bytes / 16 ? 0s : kSyncDelay);
 }
 
+// What an earlier daemon left undone. The files tell, so the catalog is not held up.
+void Upkeep::look_for_unhashed() {
+  std::vector<LayerId> ids = host_.layers.list();
+  std::erase_if(ids,
+                [&](LayerId id) { return std::filesystem::exists(host_.layers.sums_path(id)); });
+  const std::scoped_lock lock{mutex_};
+  unhashed_.insert(unhashed_.end(), ids.begin(), ids.end());
+  has_looked_for_unhashed_ = true;
+}
+
 void Upkeep::hash(const std::stop_token& stop) {
   ::setpriority(PRIO_PROCESS, static_cast<id_t>(::gettid()), 10);
+  if (!has_looked_for_unhashed_) look_for_unhashed();
   for (std::unique_lock lock{mutex_}; !unhashed_.empty() && !stop.stop_requested(); lock.lock()) {
     const LayerId id = unhashed_.front();
     unhashed_.pop_front();

@@ -24,6 +24,7 @@ class Upkeep {
   Chore courier{"update the store", [this](const std::stop_token&) { update_store(); }};
 
  private:
+  void look_for_unhashed();
   void hash(const std::stop_token& stop);
   void sweep_up(const std::stop_token& stop);
   void tidy();
@@ -34,6 +35,7 @@ class Upkeep {
   std::atomic<std::uint64_t> fetched_ = 0;
   std::mutex mutex_;
   std::deque<LayerId> unhashed_;
+  bool has_looked_for_unhashed_ = false;
 
   Chore hasher_{"hash a layer", [this](const std::stop_token& stop) { hash(stop); }};
   Chore sweeper_{"free space", [this](const std::stop_token& stop) { sweep_up(stop); }};

@@ -1,0 +1,99 @@
+#include "api/blame.h"
+
+#include <optional>
+#include <system_error>
+
+#include "os/error_code.h"
+
+namespace lamella::api {
+namespace {
+
+// A message may quote the request, which can be far longer than is useful.
+constexpr std::size_t kLongestMessage = 8192;
+
+unsigned status_for(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::invalid:
+      return 400;
+    case ErrorCode::not_found:
+      return 404;
+    case ErrorCode::exists:
+    case ErrorCode::busy:
+    case ErrorCode::cancelled:
+      return 409;
+    case ErrorCode::unsupported:
+      return 422;
+    default:
+      return 500;
+  }
+}
+
+// What the system's refusal of a path means to whoever chose the path.
+std::optional<ErrorCode> code_for_path(int cause) {
+  switch (cause) {
+    case ENOENT:
+    case ENOTDIR:
+    case ELOOP:
+    case ENAMETOOLONG:
+    case ECONNREFUSED:
+      return ErrorCode::not_found;
+    case EEXIST:
+    case ENOTEMPTY:
+    case EADDRINUSE:
+      return ErrorCode::exists;
+    case EBUSY:
+    case ETXTBSY:
+      return ErrorCode::busy;
+    case EISDIR:
+    case EACCES:
+    case EPERM:
+    case EROFS:
+    case EFBIG:
+    case EINVAL:
+    case ENXIO:
+    case ENODEV:
+    case ENOTSOCK:
+    case EPROTOTYPE:
+    case EOPNOTSUPP:
+      return ErrorCode::unsupported;
+    default:
+      return std::nullopt;
+  }
+}
+
+int errno_of(const std::exception& error) {
+  if (const auto* ours = dynamic_cast<const Error*>(&error)) return ours->system_error();
+  const auto* standard = dynamic_cast<const std::system_error*>(&error);
+  return standard != nullptr ? standard->code().value() : 0;
+}
+
+// Errors name the path that they are about, and any but a layer's came from the caller.
+bool names_callers_path(std::string_view message, const host::Root& root) {
+  return message.find('/') != std::string_view::npos &&
+         message.find(root.layers().native()) == std::string_view::npos;
+}
+
+std::string shortened(std::string_view message) {
+  if (message.size() <= kLongestMessage) return std::string{message};
+  return fmt::format("{}...{}", message.substr(0, kLongestMessage / 2),
+                     message.substr(message.size() - kLongestMessage / 2));
+}
+
+}  // namespace
+
+Refusal refusal_for(const std::exception& error, const host::Root& root) {
+  const std::string message = shortened(error.what());
+  ErrorCode code = code_of(error);
+  if (const auto* exact = dynamic_cast<const Refusal*>(&error)) {
+    return {exact->status(), code, message, exact->headers()};
+  }
+  const int cause = errno_of(error);
+  if (code == ErrorCode::failed && (cause == ENOSPC || cause == EDQUOT))
+    return {507, code, message};
+  if (code == ErrorCode::failed && names_callers_path(message, root)) {
+    code = code_for_path(cause).value_or(code);
+  }
+  return {status_for(code), code, message};
+}
+
+}  // namespace lamella::api

@@ -1,0 +1,12 @@
+#pragma once
+#include <exception>
+
+#include "api/refusal.h"
+#include "host/root.h"
+
+namespace lamella::api {
+
+// How the API reports an error. Its status is 5xx only if the cause is not the caller's.
+Refusal refusal_for(const std::exception& error, const host::Root& root);
+
+}  // namespace lamella::api

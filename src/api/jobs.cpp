@@ -1,0 +1,222 @@
+#include "api/jobs.h"
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "api/blame.h"
+#include "api/error_text.h"
+#include "api/json_values.h"
+#include "catalog/catalog.h"
+#include "os/files.h"
+
+namespace lamella::api {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kMostInBackground = 64;
+constexpr std::size_t kMostEnded = 256;
+constexpr std::size_t kMostResultBytes = std::size_t{64} << 20;
+constexpr std::chrono::milliseconds kJobRetention = 1h;
+// For a job to check its request. One that reports progress has done so.
+constexpr auto kJobStartPatience = 2s;
+constexpr auto kLookAtCallerEvery = 200ms;
+
+}  // namespace
+
+// Guarded by the mutex, but for what is atomic.
+struct Jobs::Job {
+  std::string id = os::random_hex(16);
+  std::string route;
+  std::string subject;
+  bool in_background = false;
+  std::int64_t created = catalog::now_in_milliseconds();
+  std::optional<std::int64_t> finished;
+  // JSON as text, whose size is known.
+  std::string result = "null";
+  std::optional<Refusal> error;
+  std::atomic<bool> going = false;
+  std::atomic<bool> cancelled = false;
+  std::atomic<std::uint64_t> done = 0;
+  std::atomic<std::uint64_t> total = 0;
+  // Last, so that it is joined first.
+  std::jthread thread;
+
+  const char* state() const {
+    if (!finished) return "running";
+    if (!error) return "succeeded";
+    return error->code() == ErrorCode::cancelled ? "cancelled" : "failed";
+  }
+
+  Json json(bool with_result) const {
+    return {{"id", id},
+            {"route", route},
+            {"subject", text_or_null(subject)},
+            {"state", state()},
+            {"created", time_text(created)},
+            {"finished", finished ? Json(time_text(*finished)) : Json()},
+            {"done_bytes", done.load()},
+            {"total_bytes", total.load()},
+            {"result", with_result ? Json::parse(result) : Json()},
+            {"error", error ? error_json(*error) : Json()}};
+  }
+};
+
+Jobs::~Jobs() {
+  cancel_all();
+  std::unique_lock lock{mutex_};
+  changed_.wait(lock, [&] {
+    return std::ranges::all_of(jobs_, [](const auto& job) { return job->finished.has_value(); });
+  });
+}
+
+Json Jobs::run(const Order& order) {
+  std::unique_lock lock{mutex_};
+  const auto job = admit(order, false);
+  lock.unlock();
+  return carry_out(*job, order);
+}
+
+Json Jobs::start(Order order) {
+  std::unique_lock lock{mutex_};
+  const auto job = admit(order, true);
+  try {
+    job->thread = std::jthread{[this, &own = *job, order = std::move(order)] {
+      try {
+        carry_out(own, order);
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the job has recorded it.
+      }
+    }};
+  } catch (...) {
+    jobs_.remove(job);
+    throw;
+  }
+  changed_.wait_for(lock, kJobStartPatience, [&] { return job->going || job->finished; });
+  if (job->error && !job->going) {
+    jobs_.remove(job);
+    throw Refusal{*job->error};
+  }
+  return job->json(true);
+}
+
+Json Jobs::list() {
+  const std::scoped_lock lock{mutex_};
+  forget_old_beside(nullptr);
+  return array_of(jobs_, [](const auto& job) { return job->json(false); });
+}
+
+Json Jobs::await(const std::string& id, std::chrono::milliseconds patience,
+                 const Progress& progress) {
+  using Clock = std::chrono::steady_clock;
+  const auto deadline = Clock::now() + patience;
+  std::unique_lock lock{mutex_};
+  const auto job = find(id);
+  const auto has_ended = [&] { return job->finished.has_value(); };
+  while (!changed_.wait_until(lock, std::min(deadline, Clock::now() + kLookAtCallerEvery),
+                              has_ended) &&
+         Clock::now() < deadline) {
+    lock.unlock();
+    progress(job->done, job->total);
+    lock.lock();
+  }
+  return job->json(true);
+}
+
+Json Jobs::cancel(const std::string& id) {
+  const std::scoped_lock lock{mutex_};
+  const auto job = find(id);
+  job->cancelled = true;
+  return job->json(true);
+}
+
+void Jobs::cancel_all() {
+  const std::scoped_lock lock{mutex_};
+  for (const auto& job : jobs_) job->cancelled = true;
+}
+
+std::shared_ptr<Jobs::Job> Jobs::admit(const Order& order, bool in_background) {
+  const auto runs_unattended = [](const auto& job) { return job->in_background && !job->finished; };
+  if (in_background &&
+      std::cmp_greater_equal(std::ranges::count_if(jobs_, runs_unattended), kMostInBackground)) {
+    throw too_many(kMostInBackground, "jobs");
+  }
+  auto job = std::make_shared<Job>();
+  job->route = order.route;
+  job->subject = order.subject;
+  job->in_background = in_background;
+  return jobs_.emplace_back(std::move(job));
+}
+
+std::shared_ptr<Jobs::Job> Jobs::find(const std::string& id) {
+  forget_old_beside(nullptr);
+  const auto found = std::ranges::find(jobs_, id, &Job::id);
+  if (found == jobs_.end()) {
+    fail(ErrorCode::not_found, "there is no job '{}', or it is forgotten; see 'lamella jobs'", id);
+  }
+  return *found;
+}
+
+void Jobs::check_in(Job& job) {
+  if (!job.going.exchange(true)) {
+    const std::scoped_lock lock{mutex_};
+    changed_.notify_all();
+  }
+  if (job.cancelled) fail(ErrorCode::cancelled, "the job was cancelled; start it again if need be");
+}
+
+Json Jobs::carry_out(Job& job, const Order& order) {
+  const auto end = [&](std::string result, std::optional<Refusal> error) {
+    const std::scoped_lock lock{mutex_};
+    job.result = std::move(result);
+    job.error = std::move(error);
+    job.finished = catalog::now_in_milliseconds();
+    // A caller that waited has the outcome. Whoever cancelled it has yet to see that.
+    if (!job.in_background && !job.cancelled) {
+      jobs_.remove_if([&](const auto& other) { return other.get() == &job; });
+    }
+    forget_old_beside(&job);
+    changed_.notify_all();
+  };
+  const auto progress = [&](std::uint64_t done, std::uint64_t total) {
+    job.done = done;
+    job.total = total;
+    check_in(job);
+  };
+  try {
+    Json result = order.work({progress, [&] { check_in(job); }});
+    end(job.in_background ? line_of(result) : "null", std::nullopt);
+    return result;
+  } catch (const std::exception& error) {
+    end("null", refusal_for(error, root_));
+    throw;
+  }
+}
+
+// A job's own thread must not forget it, since that joins the thread.
+void Jobs::forget_old_beside(const Job* newest) {
+  std::vector<const Job*> ended;
+  for (const auto& job : jobs_) {
+    if (job->finished) ended.push_back(job.get());
+  }
+  std::ranges::sort(ended, std::greater{},
+                    [&](const Job* job) { return std::pair{job == newest, job->finished}; });
+  const std::int64_t oldest = catalog::now_in_milliseconds() - kJobRetention.count();
+  std::size_t count = 0;
+  std::size_t bytes = 0;
+  for (const Job* job : ended) {
+    // The latest stays whatever its size, or nobody could ever see it.
+    if (count > 0) bytes += job->result.size();
+    if (job == newest ||
+        (count < kMostEnded && bytes <= kMostResultBytes && job->finished > oldest)) {
+      ++count;
+    } else {
+      jobs_.remove_if([&](const auto& other) { return other.get() == job; });
+    }
+  }
+}
+
+}  // namespace lamella::api

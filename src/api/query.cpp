@@ -1,0 +1,102 @@
+#include "api/query.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "os/error.h"
+#include "os/printable.h"
+
+namespace lamella::api {
+namespace {
+
+template <typename Number>
+bool parse_whole(std::string_view digits, Number& number, int base) {
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number, base);
+  return error == std::errc{} && end == digits.end();
+}
+
+// Takes what comes before the separator off the text.
+std::string_view take_until(std::string_view& text, char separator) {
+  const std::string_view first = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(text.size(), first.size() + 1));
+  return first;
+}
+
+std::string form_decoded(std::string_view spelled) {
+  std::string spaced{spelled};
+  std::ranges::replace(spaced, '+', ' ');
+  return url_decoded(spaced);
+}
+
+}  // namespace
+
+std::string url_decoded(std::string_view spelled) {
+  std::string text;
+  for (std::size_t at = 0; at < spelled.size(); ++at) {
+    auto byte = static_cast<unsigned char>(spelled[at]);
+    if (byte == '%') {
+      if (at + 2 >= spelled.size() || !parse_whole(spelled.substr(at + 1, 2), byte, 16)) {
+        fail(ErrorCode::invalid, "the URL has a '%' without two hex digits; write it as %25");
+      }
+      at += 2;
+    }
+    text += static_cast<char>(byte);
+  }
+  if (!is_utf8(text) || text.find('\0') != std::string::npos) {
+    fail(ErrorCode::invalid, "'{}' is not text; give UTF-8 without NUL", printable(text));
+  }
+  return text;
+}
+
+std::string url_encoded(std::string_view text) {
+  std::string spelled;
+  for (const char c : text) {
+    const bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+    spelled += plain ? std::string{c} : fmt::format("%{:02X}", static_cast<unsigned char>(c));
+  }
+  return spelled;
+}
+
+Query::Query(std::string_view spelled, std::string_view known) {
+  while (!known.empty()) values_.try_emplace(std::string{take_until(known, ' ')});
+  while (!spelled.empty()) {
+    std::string_view pair = take_until(spelled, '&');
+    if (pair.empty()) continue;
+    const std::string name = form_decoded(take_until(pair, '='));
+    if (!values_.contains(name)) {
+      fail(ErrorCode::invalid, "the parameter '{}' is unknown; leave it out", name);
+    }
+    values_[name].push_back(form_decoded(pair));
+  }
+}
+
+std::vector<std::string> Query::texts(const std::string& name) const { return values_.at(name); }
+
+std::optional<std::string> Query::text(const std::string& name) const {
+  const auto& given = values_.at(name);
+  if (given.size() > 1)
+    fail(ErrorCode::invalid, "the parameter '{}' is repeated; give it once", name);
+  return given.empty() ? std::nullopt : std::optional{given[0]};
+}
+
+std::optional<std::uint64_t> Query::number(const std::string& name, std::uint64_t least,
+                                           std::uint64_t most) const {
+  const auto digits = text(name);
+  if (!digits) return std::nullopt;
+  std::uint64_t value = 0;
+  if (!parse_whole(*digits, value, 10) || value < least || value > most) {
+    fail(ErrorCode::invalid, "the parameter '{}' is wrong; give a number from {} to {}", name,
+         least, most);
+  }
+  return value;
+}
+
+bool Query::flag(const std::string& name) const {
+  const std::string word = text(name).value_or("false");
+  if (word != "true" && word != "false") {
+    fail(ErrorCode::invalid, "the parameter '{}' is wrong; give true or false", name);
+  }
+  return word == "true";
+}
+
+}  // namespace lamella::api

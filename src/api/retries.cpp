@@ -1,0 +1,53 @@
+#include "api/retries.h"
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "api/error_text.h"
+#include "api/http.h"
+#include "api/refusal.h"
+#include "store/hash.h"
+
+namespace lamella::api {
+namespace {
+
+constexpr std::chrono::milliseconds kReceiptLifetime = std::chrono::hours{24};
+
+// Neither spacing, the order of fields nor a null, which counts as missing, makes another request.
+std::string digest_of(const Route& route, const Json& body) {
+  nlohmann::json sorted = nlohmann::json::parse(body.dump());
+  if (sorted.is_object()) {
+    std::erase_if(sorted.get_ref<nlohmann::json::object_t&>(),
+                  [](const auto& field) { return field.second.is_null(); });
+  }
+  return store::hex_of(store::hash_of(fmt::format("{} {}", route.target, sorted.dump())));
+}
+
+}  // namespace
+
+void Retries::check_key(const std::string& key, const Route& route) {
+  if ((route.traits & kRetryable) == 0) {
+    fail(ErrorCode::invalid, "{} takes no idempotency key; leave it out", route.target);
+  }
+  check_idempotency_key(key);
+}
+
+Json Retries::answer(const std::string& key, const Route& route, Call call) {
+  const std::string request = digest_of(route, call.body);
+  // A duplicate waits here for the first, and then finds its receipt.
+  const auto turn = keys_.lock({key});
+  if (const auto receipt = call.host.catalog.begin().find_receipt(key)) {
+    if (receipt->request == request) return Json::parse(receipt->answer);
+    throw Refusal{
+        422, ErrorCode::invalid,
+        fmt::format("the idempotency key '{}' was used for another request; choose a new key",
+                    key)};
+  }
+  call.record_answer = [&](catalog::Transaction& transaction, const Json& answer) {
+    transaction.put_receipt(
+        {key, request, line_of(answer), catalog::now_in_milliseconds() + kReceiptLifetime.count()});
+  };
+  return route.handle(call);
+}
+
+}  // namespace lamella::api
