@@ -21,3 +21,16 @@ install(FILES ${PROJECT_BINARY_DIR}/LamellaConfigVersion.cmake DESTINATION ${pac
 file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/lamella.pc.in lamella.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/lamella.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+set(data ${CMAKE_INSTALL_DATADIR})
+install(FILES packaging/lamella.service DESTINATION lib/systemd/system)
+install(FILES src/api/openapi.yaml DESTINATION ${data}/lamella)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/man1 TYPE MAN)
+install(FILES packaging/completions/lamella.bash
+        DESTINATION ${data}/bash-completion/completions RENAME lamella)
+install(FILES packaging/completions/_lamella DESTINATION ${data}/zsh/site-functions)
+install(FILES packaging/completions/lamella.fish DESTINATION ${data}/fish/vendor_completions.d)
+# Laid out as in the checkout, for the manual's links.
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE)
+install(FILES packaging/lamella.conf DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging)

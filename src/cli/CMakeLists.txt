@@ -9,3 +9,10 @@ target_link_libraries(lamella PRIVATE lamella_names lamella_client lamella_file_
 add_dependencies(lamella lamella-daemon lamella-files lamella-import lamella-worker)
 add_dependencies(lamella lamella-resume)
 target_link_libraries(lamella PRIVATE lamella_settings)
+target_sources(lamella PRIVATE completion.cpp man_pages.cpp)
+
+set(man ${PROJECT_BINARY_DIR}/man1)
+add_custom_command(TARGET lamella POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${man}
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${man}
+  COMMAND lamella --root ${man} man-pages ${man})

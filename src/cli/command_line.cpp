@@ -36,6 +36,20 @@ CLI::Option* add_list(CLI::App& parser, const std::string& name, std::vector<std
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
+Parameter parameter_of(const CLI::Option& option) {
+  Parameter parameter{.help = option.get_description(),
+                      .is_required = option.get_required(),
+                      .repeats = option.get_expected_max() > 1};
+  for (const auto& letter : option.get_snames()) parameter.flags.push_back("-" + letter);
+  for (const auto& word : option.get_lnames()) parameter.flags.push_back("--" + word);
+  if (parameter.flags.empty()) {
+    parameter.value = option.get_name();
+  } else if (option.get_items_expected_max() > 0) {
+    parameter.value = option.get_type_name();
+  }
+  return parameter;
+}
+
 }  // namespace
 
 template <typename Value>
@@ -107,7 +121,7 @@ CommandLine::~CommandLine() = default;
 void CommandLine::add_common_options(CLI::App& parser) {
   add_optional(parser, "--root", root_,
                "Where disks are kept (default: $LAMELLA_ROOT, else the "
-               "XDG data directory)")
+               "service's or the user's own)")
       ->type_name("DIR");
   parser.add_flag_callback("--json", [this] { json_ = true; }, "Print JSON");
 }
@@ -116,14 +130,32 @@ Command& CommandLine::add(const std::string& name, const std::string& help) {
   const std::size_t space = name.find(' ');
   CLI::App* parent =
       space == std::string::npos ? parser_.get() : parser_->get_subcommand(name.substr(0, space));
-  CLI::App* parser =
-      parent->add_subcommand(name.substr(space + 1), help)->group("Commands")->footer("");
+  CLI::App* parser = parent->add_subcommand(name.substr(space + 1), help)
+                         ->group(help.empty() ? "" : "Commands")
+                         ->footer("");
   add_common_options(*parser);
   return commands_.emplace_back(name, *parser);
 }
 
 void CommandLine::add_group(const std::string& name, const std::string& help) {
   add(name, help).on_run([this](Session&) -> int { throw usage_error("no command is given"); });
+}
+
+Outline CommandLine::outline_of(const CLI::App& parser, const std::string& path) const {
+  Outline outline{.path = path, .help = parser.get_description(), .footer = parser.get_footer()};
+  outline.takes_words_after_dashes = std::ranges::any_of(commands_, [&](const Command& command) {
+    return &command.parser_ == &parser && command.verbatim_ != nullptr;
+  });
+  for (const CLI::Option* option : parser.get_options()) {
+    if (option->get_group().empty()) continue;
+    (option->nonpositional() ? outline.options : outline.arguments)
+        .push_back(parameter_of(*option));
+  }
+  const auto is_shown = [](const CLI::App* child) { return !child->get_group().empty(); };
+  for (const CLI::App* child : parser.get_subcommands(is_shown)) {
+    outline.commands.push_back(outline_of(*child, path + ' ' + child->get_name()));
+  }
+  return outline;
 }
 
 Command* CommandLine::chosen() {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/outline.h"
 #include "cli/session.h"
 #include "os/error.h"
 
@@ -66,14 +67,18 @@ class CommandLine {
   CommandLine();
   ~CommandLine();
 
-  // A name of two words puts the command into the group that has the first.
+  // A name of two words puts the command into the group that has the first. Without `help`, the
+  // command is hidden.
   Command& add(const std::string& name, const std::string& help);
   void add_group(const std::string& name, const std::string& help);
   // Runs the chosen command, reports any error, and returns the exit status.
   int run(int argc, char** argv);
+  // All that the help shows.
+  Outline outline() const { return outline_of(*parser_, "lamella"); }
 
  private:
   void add_common_options(CLI::App& parser);
+  Outline outline_of(const CLI::App& parser, const std::string& path) const;
   bool parse(const std::vector<std::string>& words);
   Command* chosen();
   Error usage_error(const std::string& cause);
@@ -95,5 +100,7 @@ void add_store_commands(CommandLine& line);
 void add_space_commands(CommandLine& line);
 void add_listing_commands(CommandLine& line);
 void add_daemon_commands(CommandLine& line);
+void add_man_pages(CommandLine& line);
+void add_completion(CommandLine& line);
 
 }  // namespace lamella::cli

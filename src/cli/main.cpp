@@ -14,5 +14,7 @@ int main(int argc, char** argv) {
   add_space_commands(line);
   add_listing_commands(line);
   add_daemon_commands(line);
+  add_man_pages(line);
+  add_completion(line);
   return line.run(argc, argv);
 }
