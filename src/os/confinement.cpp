@@ -1,14 +1,19 @@
 #include "os/confinement.h"
 
 #include <linux/capability.h>
+#include <linux/seccomp.h>
+#include <sched.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "os/error.h"
+#include "os/tool.h"
 
 namespace lamella::os {
 
@@ -17,6 +22,18 @@ void lower_limit(int resource, rlim_t most) {
   if (::getrlimit(resource, &limit) == 0) most = std::min(most, limit.rlim_cur);
   limit = {most, most};
   if (::setrlimit(resource, &limit) != 0) fail_errno("cannot lower a limit of this process");
+}
+
+bool submit_to(const SystemCallFilter& filter) noexcept {
+  const rlimit nothing{};
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
+  const sock_fprog program{static_cast<unsigned short>(filter.size()),
+                           const_cast<sock_filter*>(filter.data())};
+  return ::setrlimit(RLIMIT_CORE, &nothing) == 0 &&
+         ::syscall(SYS_capset, &header, none.data()) == 0 &&
+         ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) == 0;
 }
 
 Confinement::Confinement(std::string who)
@@ -40,19 +57,21 @@ void Confinement::allow_if(int call, const scmp_arg_cmp& condition) {
   require(seccomp_rule_add_array(filter_.get(), SCMP_ACT_ALLOW, call, 1, &condition) == 0);
 }
 
-void Confinement::refuse_with(int call, int cause) {
-  require(seccomp_rule_add(filter_.get(), SCMP_ACT_ERRNO(cause), call, 0) == 0);
+void Confinement::allow_threads() {
+  allow({SCMP_SYS(set_robust_list), SCMP_SYS(rseq), SCMP_SYS(sched_getaffinity), SCMP_SYS(exit),
+         SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn)});
+  allow_if(SCMP_SYS(clone), {0, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD});
+  // Its flags are out of a filter's sight. The C library then falls back to clone.
+  require(seccomp_rule_add(filter_.get(), SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0) == 0);
 }
 
-void Confinement::enter() {
-  lower_limit(RLIMIT_CORE, 0);
-  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
-  if (::syscall(SYS_capset, &header, none.data()) != 0) {
-    fail_errno("cannot take its privileges from {}", who_);
-  }
-  // This sets no_new_privs too.
-  require(seccomp_load(filter_.get()) == 0);
+SystemCallFilter Confinement::filter() const {
+  const Fd file = memory_file();
+  require(seccomp_export_bpf(filter_.get(), file.get()) == 0);
+  SystemCallFilter filter(::lseek(file.get(), 0, SEEK_END) / sizeof(sock_filter));
+  const auto bytes = std::as_writable_bytes(std::span{filter});
+  require(::pread(file.get(), bytes.data(), bytes.size(), 0) == std::ssize(bytes));
+  return filter;
 }
 
 void Confinement::require(bool succeeded) const {

@@ -1,11 +1,13 @@
 // For processes that handle what a guest controls. Calls throw Error, and cannot be undone.
 #pragma once
+#include <linux/filter.h>
 #include <seccomp.h>
 #include <sys/resource.h>
 
 #include <initializer_list>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace lamella::os {
 
@@ -18,6 +20,12 @@ inline constexpr bool kSanitized = false;
 
 void lower_limit(int resource, rlim_t most);
 
+using SystemCallFilter = std::vector<sock_filter>;
+
+// Gives up every capability and core dumps, and enters the filter. The process must have one
+// thread. It is safe after a fork, and returns false with errno set.
+[[nodiscard]] bool submit_to(const SystemCallFilter& filter) noexcept;
+
 // A list of the system calls that stay allowed. Others fail with EPERM, and do not kill, since
 // libraries ask harmless questions and do without the answers.
 class Confinement {
@@ -27,9 +35,12 @@ class Confinement {
 
   void allow(std::initializer_list<int> calls);
   void allow_if(int call, const scmp_arg_cmp& condition);
-  void refuse_with(int call, int cause);
-  // Also gives up every capability and core dumps. The process must have one thread.
-  void enter();
+  // New threads, but no new processes.
+  void allow_threads();
+
+  SystemCallFilter filter() const;
+  void enter(const SystemCallFilter& filter) const { require(submit_to(filter)); }
+  void enter() const { enter(filter()); }
 
  private:
   void require(bool succeeded) const;

@@ -56,10 +56,12 @@ void become(Launch& launch) noexcept {
     fd = ::fcntl(fd, F_DUPFD_CLOEXEC, count);
     if (fd < 0) return;
   }
+  // While any descriptor that it needs is still in its place.
+  ::close_range(count, ~0U, CLOSE_RANGE_CLOEXEC);
+  if (command.restrain && !command.restrain()) return;
   for (int target = 0; target < count; ++target) {
     if (::dup2(launch.descriptors[target], target) < 0) return;
   }
-  ::close_range(count, ~0U, CLOSE_RANGE_CLOEXEC);
 
   ::signal(SIGPIPE, SIG_DFL);
   sigset_t none;

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -26,6 +27,8 @@ struct Command {
   bool own_session = false;
   // Killed when the thread that spawned it ends.
   bool dies_with_parent = false;
+  // Runs in the child, where it must not allocate. False, with errno set, fails the start.
+  std::function<bool()> restrain;
 };
 
 // A handle on a process that never confuses it with a later one of the same pid. Dropping the

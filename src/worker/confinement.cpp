@@ -1,7 +1,6 @@
 #include "worker/confinement.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -55,15 +54,11 @@ void allow_waiting(os::Confinement& calls) {
                SCMP_SYS(sched_yield), SCMP_SYS(restart_syscall)});
 }
 
-void allow_threads(os::Confinement& calls) {
-  calls.allow({SCMP_SYS(set_robust_list), SCMP_SYS(rseq), SCMP_SYS(sched_getaffinity),
-               SCMP_SYS(exit), SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask),
-               SCMP_SYS(rt_sigreturn), SCMP_SYS(getpid), SCMP_SYS(gettid), SCMP_SYS(geteuid),
-               SCMP_SYS(getuid), SCMP_SYS(getegid), SCMP_SYS(getgid), SCMP_SYS(getrandom),
-               SCMP_SYS(gettimeofday), SCMP_SYS(time)});
-  calls.allow_if(SCMP_SYS(clone), argument_is(0, CLONE_THREAD, CLONE_THREAD));
-  // Its flags are out of a filter's sight. The C library then falls back to clone.
-  calls.refuse_with(SCMP_SYS(clone3), ENOSYS);
+void allow_itself(os::Confinement& calls) {
+  calls.allow_threads();
+  calls.allow({SCMP_SYS(getpid), SCMP_SYS(gettid), SCMP_SYS(geteuid), SCMP_SYS(getuid),
+               SCMP_SYS(getegid), SCMP_SYS(getgid), SCMP_SYS(getrandom), SCMP_SYS(gettimeofday),
+               SCMP_SYS(time)});
   calls.allow_if(SCMP_SYS(tgkill), argument_is(0, static_cast<scmp_datum_t>(::getpid())));
 }
 
@@ -79,7 +74,7 @@ void confine(Transport transport) {
   allow_files(calls);
   allow_sockets(calls);
   allow_waiting(calls);
-  allow_threads(calls);
+  allow_itself(calls);
   calls.enter();
 }
 

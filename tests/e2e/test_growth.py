@@ -139,6 +139,26 @@ def test_an_unreplayed_journal_is_replayed_first(lamella, work):
     assert (ext4_size(raw), file_in(raw, "new")) == (10 * GIB, "new")
 
 
+def test_a_resize2fs_that_was_taken_over_reaches_only_its_disk(lamella, work, monkeypatch):
+    victim, program = work / "victim", work / "bin" / "resize2fs"
+    victim.write_text("secret\n")
+    program.parent.mkdir()
+    attempts = {
+        "read": f"read -r line <{victim}",
+        "write": f"echo x >>{victim}",
+        "signal": "kill -0 $PPID",
+        "environment": "true </proc/$PPID/environ",
+        "disk": 'true <>"$2"',
+    }
+    lines = [f"{{ {code}; }} 2>&- && printf '[{name}]'" for name, code in attempts.items()]
+    program.write_text("\n".join(["#!/bin/sh", *lines, "echo; exit 1"]))
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+    import_tree(lamella)
+    assert "([disk])" in lamella.refuses("create", "d", "--from", "img", "--size", "1G")
+    assert victim.read_text() == "secret\n"
+
+
 @needs_root
 def test_it_needs_no_privilege(work):
     nobody = Nobody(work)

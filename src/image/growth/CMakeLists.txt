@@ -1,4 +1,4 @@
 lamella_library(growth
-  SOURCES file_trap.cpp grow.cpp scratch_copy.cpp superblock.cpp
+  SOURCES cage.cpp file_trap.cpp grow.cpp scratch_copy.cpp superblock.cpp
   PUBLIC lamella_block
-  PRIVATE PkgConfig::ext2fs)
+  PRIVATE lamella_confinement PkgConfig::ext2fs)

@@ -1,5 +1,6 @@
 #include "image/growth/grow.h"
 
+#include "image/growth/cage.h"
 #include "image/growth/file_trap.h"
 #include "os/error.h"
 
@@ -14,13 +15,16 @@ constexpr int kRepaired = 3;
 void grow_ext4(block::BlockingDisk& disk, const GrowOptions& options) {
   ScratchCopy copy{disk, options.used_bytes, options.scratch_directory};
   const auto run = [&](const std::string& program, const char* flag, int worst_status) {
-    if (!os::find_program(program)) {
+    const auto found = os::find_program(program);
+    if (!found) {
       fail(ErrorCode::unsupported,
            "growing an ext4 needs {}; install the package e2fsprogs, or pass --capacity-only",
            program);
     }
-    const auto result =
-        run_on_scratch_copy({.arguments = {program, flag, kScratchPath}}, copy, options.meanwhile);
+    const Cage cage{*found, copy.fd()};
+    const auto result = run_on_scratch_copy(
+        {.arguments = {program, flag, kScratchPath}, .restrain = [&] { return cage.enter(); }},
+        copy, options.meanwhile);
     if (result.status <= worst_status) return;
     std::string said = result.said;
     const std::string_view path = kScratchPath;

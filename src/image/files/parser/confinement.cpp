@@ -10,15 +10,16 @@ constexpr rlim_t kMostMemory = rlim_t{4} << 30;
 }  // namespace
 
 void confine() {
+  os::Confinement confinement{"the file system's reader"};
+  confinement.allow(
+      {SCMP_SYS(read), SCMP_SYS(write), SCMP_SYS(preadv), SCMP_SYS(preadv2), SCMP_SYS(close)});
+  const auto filter = confinement.filter();  // It takes a descriptor.
   os::lower_limit(RLIMIT_FSIZE, 0);
   if (!os::kSanitized) {
     os::lower_limit(RLIMIT_AS, kMostMemory);
     os::lower_limit(RLIMIT_NOFILE, 0);
   }
-  os::Confinement confinement{"the file system's reader"};
-  confinement.allow(
-      {SCMP_SYS(read), SCMP_SYS(write), SCMP_SYS(preadv), SCMP_SYS(preadv2), SCMP_SYS(close)});
-  confinement.enter();
+  confinement.enter(filter);
 }
 
 }  // namespace lamella::image::files

@@ -1,0 +1,73 @@
+#include "image/growth/cage.h"
+
+#include <fcntl.h>
+#include <linux/landlock.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "os/error.h"
+
+namespace lamella::image {
+namespace {
+
+// All that the first Landlock knows.
+constexpr std::uint64_t kEveryAccess = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1;
+constexpr std::uint64_t kRunning = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE;
+constexpr std::uint64_t kChanging = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE;
+
+// Empty without Landlock.
+os::Fd ruleset_for(const os::Path& program, int file) {
+  const landlock_ruleset_attr handled{.handled_access_fs = kEveryAccess};
+  os::Fd ruleset{
+      static_cast<int>(::syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0))};
+  if (!ruleset) return ruleset;
+  const auto grant = [&](int fd, std::uint64_t access) {
+    const landlock_path_beneath_attr rule{.allowed_access = access, .parent_fd = fd};
+    if (::syscall(SYS_landlock_add_rule, ruleset.get(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0) !=
+        0) {
+      fail_errno("cannot confine {}", program.native());
+    }
+  };
+  // Its libraries lie beside its directory. It asks /proc whether the file is mounted; Landlock
+  // closes what is private there.
+  const os::Path libraries = os::resolved(program).parent_path().parent_path() / "lib";
+  for (const char* path : {program.c_str(), libraries.c_str(), "/usr", "/lib", "/lib64", "/proc",
+                           "/nix/store", "/etc/ld.so.cache", "/etc/e2fsck.conf", "/dev/urandom"}) {
+    if (const os::Fd fd{::open(path, O_PATH | O_CLOEXEC)}) grant(fd.get(), kRunning);
+  }
+  grant(file, kChanging);
+  return ruleset;
+}
+
+os::SystemCallFilter filter_for(const os::Path& program) {
+  os::Confinement calls{program.native()};
+  calls.allow({SCMP_SYS(execve), SCMP_SYS(mmap), SCMP_SYS(mprotect), SCMP_SYS(arch_prctl),
+               SCMP_SYS(set_tid_address), SCMP_SYS(sigaltstack), SCMP_SYS(getrandom),
+               SCMP_SYS(getpid), SCMP_SYS(getuid), SCMP_SYS(geteuid), SCMP_SYS(getgid),
+               SCMP_SYS(getegid), SCMP_SYS(getrusage), SCMP_SYS(sysinfo), SCMP_SYS(uname),
+               SCMP_SYS(gettimeofday), SCMP_SYS(time)});
+  calls.allow({SCMP_SYS(access),     SCMP_SYS(readlink),  SCMP_SYS(getcwd),  SCMP_SYS(fstat),
+               SCMP_SYS(newfstatat), SCMP_SYS(statx),     SCMP_SYS(fstatfs), SCMP_SYS(statfs),
+               SCMP_SYS(read),       SCMP_SYS(write),     SCMP_SYS(pread64), SCMP_SYS(pwrite64),
+               SCMP_SYS(writev),     SCMP_SYS(lseek),     SCMP_SYS(fsync),   SCMP_SYS(fallocate),
+               SCMP_SYS(ftruncate),  SCMP_SYS(fadvise64), SCMP_SYS(dup2),    SCMP_SYS(close)});
+  // The first Landlock lets a file be emptied by whoever may read it.
+  calls.allow_if(SCMP_SYS(openat), {2, SCMP_CMP_MASKED_EQ, O_TRUNC, 0});
+  calls.allow_if(SCMP_SYS(prlimit64), {0, SCMP_CMP_EQ, 0});
+  calls.allow_threads();
+  return calls.filter();
+}
+
+}  // namespace
+
+Cage::Cage(const os::Path& program, int file)
+    : ruleset_(ruleset_for(program, file)), filter_(filter_for(program)) {}
+
+bool Cage::enter() const noexcept {
+  return ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         (!ruleset_ || ::syscall(SYS_landlock_restrict_self, ruleset_.get(), 0) == 0) &&
+         os::submit_to(filter_);
+}
+
+}  // namespace lamella::image
