@@ -1,4 +1,4 @@
-"""The longest that a guest waits while a snapshot is taken over a backlog of unflushed writes."""
+"""The longest that a guest waits while a backlog of unflushed writes goes to the device."""
 
 import time
 from collections.abc import Callable
@@ -72,6 +72,30 @@ def _stalls(load_for: Callable[[Settings], Load], space: Workspace, *, control: 
     return {**measured, PAUSE: pauses, DIRTY: dirty}
 
 
+def _neighbours_stall(reader: Disk, writer: Disk) -> float:
+    settings = reader.space.settings
+    load = _cold_load(settings)
+    reader.run(fill(load.span, offset=load.offset, flush=True))
+    reader.restart_cold()
+    flood = fill(settings.backlog, flush=True)
+    return reader.run_during(load, lambda: writer.run(flood)).longest_gap * 1000
+
+
+def _neighbours(space: Workspace) -> Measured:
+    def lamella() -> float:
+        with lamella_disk(space) as reader, lamella_disk(space) as writer:
+            return _neighbours_stall(reader, writer)
+
+    def qemu(config: Config) -> float:
+        with qemu_disk(space, config) as reader, qemu_disk(space, config) as writer:
+            return _neighbours_stall(reader, writer)
+
+    config = best_config(QCOW2, qemu, lowest=True)
+    measured = interleave(space, "ms", {LAMELLA: lamella, QEMU: lambda: qemu(config)})
+    measured[QEMU].note = str(config)
+    return measured
+
+
 NO_LONGER_THAN_QEMU = (
     Bound(LAMELLA, "at most", 1, QEMU),
     Bound(LAMELLA, "at most", 0.2, QEMU, "aim"),
@@ -101,6 +125,13 @@ ROWS = (
         SNAPSHOTS,
         "Longest stall of writes with flushes",
         partial(_stalls, _flushing_load, control=False),
+        NO_LONGER_THAN_QEMU,
+    ),
+    Row(
+        "stall-neighbour",
+        SNAPSHOTS,
+        "Longest stall of cold reads while another disk writes and flushes a backlog",
+        _neighbours,
         NO_LONGER_THAN_QEMU,
     ),
 )
