@@ -1,6 +1,7 @@
 """The ext4 inside a disk grows with it."""
 
 import ctypes
+import os
 import random
 import struct
 import subprocess
