@@ -9,7 +9,7 @@ target_compile_definitions(lamella_client PUBLIC LAMELLA_VERSION="${PROJECT_VERS
 # The store's libraries take milliseconds to load, so a command does not link them.
 add_executable(lamella-daemon
   blame.cpp dispatcher.cpp exchange.cpp job_routes.cpp jobs.cpp listing_routes.cpp retries.cpp
-  router.cpp waiting_room.cpp
+  limit_routes.cpp router.cpp waiting_room.cpp
   daemon.cpp drives.cpp fields.cpp file_routes.cpp guest_routes.cpp library_routes.cpp main.cpp
   mount_routes.cpp routes.cpp server.cpp space_routes.cpp store_routes.cpp)
 target_link_libraries(lamella-daemon PRIVATE lamella_backends lamella_client lamella_host spdlog::spdlog)

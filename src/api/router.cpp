@@ -10,6 +10,7 @@
 #include "api/job_routes.h"
 #include "api/json_values.h"
 #include "api/library_routes.h"
+#include "api/limit_routes.h"
 #include "api/listing_routes.h"
 #include "api/refusal.h"
 #include "api/space_routes.h"
@@ -30,6 +31,7 @@ const std::vector<Route>& all_routes() {
              disk_routes(),
              guest_routes(),
              space_routes(),
+             limit_routes(),
              store_routes(),
              job_routes(),
              library_routes(),

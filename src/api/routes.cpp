@@ -7,6 +7,7 @@
 #include "api/file_routes.h"
 #include "api/guest_routes.h"
 #include "api/json_values.h"
+#include "api/limit_routes.h"
 #include "api/listing_routes.h"
 #include "api/mount_routes.h"
 #include "api/store_routes.h"
@@ -32,12 +33,17 @@ Json serving_json(const host::AttachmentStatus& status) {
   Json json = attachment_json(status.attachment);
   json["worker_pid"] = or_null(status.worker_pid);
   json["clients"] = status.clients;
+  json["stalled"] = text_or_null(std::string{name_of(status.stall)});
   json["error"] = text_or_null(status.error);
   return json;
 }
 
 Json get_status(const Call& call) {
   const host::Status status = host::status(call.host);
+  Json stalled = Json::array();
+  for (const auto& one : status.attachments) {
+    if (one.stall != worker::Stall::none) stalled.push_back(one.attachment.name);
+  }
   return {{"pid", ::getpid()},
           {"version", LAMELLA_VERSION},
           {"root", call.host.root.path().native()},
@@ -45,6 +51,8 @@ Json get_status(const Call& call) {
           {"disks", status.disks},
           {"snapshots", status.snapshots},
           {"free_bytes", status.free_bytes},
+          {"reserve_bytes", call.host.settings.reserve_bytes},
+          {"stalled", stalled},
           {"guests", guests_json(call.host)},
           {"unpublished_bytes", status.unpublished_bytes},
           {"store", store_status_json(call.host)},
@@ -62,6 +70,7 @@ Json get_ref(const Call& call) {
       details.attachments.empty() ? Json() : or_null(details.attachments[0].worker_pid);
   json["guest"] = guest_json(call.host, ref);
   json["memory"] = memory_json(call.host, ref);
+  json["limits"] = limits_json(call.host, ref);
   json["attachments"] = array_of(details.attachments, serving_json);
   return json;
 }

@@ -4,7 +4,7 @@ find_package(SQLite3 REQUIRED)
 lamella_library(names SOURCES labels.cpp names.cpp PUBLIC lamella_os)
 
 lamella_library(catalog
-  SOURCES catalog.cpp catalog_attachments.cpp catalog_layers.cpp catalog_search.cpp
-          catalog_store.cpp database.cpp schema.cpp
+  SOURCES catalog.cpp catalog_attachments.cpp catalog_layers.cpp catalog_limits.cpp
+          catalog_search.cpp catalog_store.cpp database.cpp schema.cpp
   PUBLIC lamella_names
   PRIVATE SQLite::SQLite3)

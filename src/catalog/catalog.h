@@ -167,6 +167,16 @@ class Transaction {
   // Those of stored layers that have no boot pack from them yet.
   std::vector<Boot> unpublished_boots();
 
+  // Limits: catalog_limits.cpp. They go with the disk, and so do its charges.
+
+  std::optional<Limits> limits_of(const std::string& disk);
+  void put_limits(const std::string& disk, const Limits& limits);
+  // Those of disks that have ever had a limit.
+  std::vector<Attachment> limited_attachments();
+  // Counts a newly frozen layer against the disk that wrote it, for as long as it is there.
+  void charge(const std::string& disk, const FrozenLayer& layer);
+  std::uint64_t charged_bytes(const std::string& disk);
+
   // Attachments: catalog_attachments.cpp.
 
   std::vector<Attachment> attachments();
@@ -187,6 +197,7 @@ class Transaction {
 
   std::vector<LayerId> originals_between(std::optional<LayerId> top, std::optional<LayerId> floor);
   bool is_unseen(LayerId id);
+  void pass_charges_on(std::span<const FrozenLayer> run, const FrozenLayer& merged);
   void cancel_parcel(const std::string& name);
   void release(std::optional<SnapshotId> id);
   void release(std::optional<LayerId> id);

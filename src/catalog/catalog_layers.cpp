@@ -171,6 +171,7 @@ bool Transaction::replace_run(std::span<const FrozenLayer> run, const FrozenLaye
              .tenant = high->tenant,
              .lazy = merged.lazy});
   if (!high->stored.empty()) put_stored(merged.id, stored_stack(high->stored));
+  pass_charges_on(run, merged);
   for (const FrozenLayer& layer : unseen) {
     for (const LayerId original :
          database_.query("SELECT stands_for FROM layers WHERE below = ? AND stands_for", layer.id)

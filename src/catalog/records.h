@@ -157,4 +157,13 @@ struct Restore {
   std::string directory;
 };
 
+// Zero means no limit.
+struct Limits {
+  std::uint64_t host_bytes = 0;
+  std::uint64_t requests_per_second = 0;
+  std::uint64_t bytes_per_second = 0;
+
+  bool operator==(const Limits&) const = default;
+};
+
 }  // namespace lamella::catalog

@@ -212,6 +212,24 @@ CREATE TRIGGER sum_removed_layer AFTER DELETE ON layers WHEN old.data_bytes > 0 
   UPDATE totals SET unpublished_bytes = unpublished_bytes - old.unpublished_bytes,
     published_whole_bytes = published_whole_bytes - old.published_whole_bytes;
 END;
+
+CREATE TABLE limits (
+  disk TEXT PRIMARY KEY,
+  host_bytes INTEGER NOT NULL,
+  requests_per_second INTEGER NOT NULL,
+  bytes_per_second INTEGER NOT NULL
+) STRICT;
+-- What each frozen layer counts toward the host bytes of the disk that wrote it.
+CREATE TABLE charges (
+  layer INTEGER PRIMARY KEY REFERENCES layers ON DELETE CASCADE,
+  disk TEXT NOT NULL,
+  bytes INTEGER NOT NULL
+) STRICT;
+CREATE INDEX charges_by_disk ON charges (disk, bytes);
+CREATE TRIGGER unlimit_disk AFTER DELETE ON disks BEGIN
+  DELETE FROM limits WHERE disk = old.name;
+  DELETE FROM charges WHERE disk = old.name;
+END;
 )"};
 
 }  // namespace

@@ -121,6 +121,8 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
                             : resolve(transaction, request.ref);
     disk = named.disk;
     if (named.snapshot && request.throwaway) {
+      // A picture that is only mounted takes no space.
+      if (!request.mount) require_reserve(host.root.path(), host.settings.reserve_bytes);
       disk = fork_of(*named.snapshot, fork_name);
       attachment.name = fork_name;
       attachment.throwaway = true;
@@ -168,6 +170,7 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
 }
 
 void end_attachment(Host& host, const Attachment& attachment, bool force) {
+  const Ballast::Loan loan{host.ballast};
   host.boots->finish(attachment);
   const bool keeps_data = !attachment.snapshot && !attachment.throwaway;
   const auto last = host.workers.stop(attachment, {force, keeps_data, kDisconnectOrForce});

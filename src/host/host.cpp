@@ -8,6 +8,7 @@
 #include "host/attachments.h"
 #include "host/boots.h"
 #include "host/fetcher.h"
+#include "host/limiter.h"
 #include "host/merging.h"
 #include "host/publisher.h"
 #include "host/remote.h"
@@ -41,11 +42,13 @@ Host::Host(Root where, Settings chosen, const StoreDriver& driver)
     : root(std::move(where)),
       settings(std::move(chosen)),
       root_lock(claim(root)),
+      ballast(root.ballast()),
       layers(root.layers()),
       catalog(catalog_path(root, layers),
               [this](const catalog::Changes& changes) {
                 layers.remove(changes.freed);
                 upkeep->note_commit(changes);
+                if (!changes.freed.empty() || !changes.frozen.empty()) limiter->chore.wake();
                 if (changes.filled_outbox) publisher->wake();
               }),
       workers(root, catalog, layers),
@@ -54,7 +57,8 @@ Host::Host(Root where, Settings chosen, const StoreDriver& driver)
       fetcher(std::make_unique<Fetcher>(*this)),
       boots(std::make_unique<Boots>(*this)),
       publisher(std::make_unique<Publisher>(*this)),
-      upkeep(std::make_unique<Upkeep>(*this)) {
+      upkeep(std::make_unique<Upkeep>(*this)),
+      limiter(std::make_unique<Limiter>(*this)) {
   layers.fetch = [this](const block::Need& need) { fetcher->fetch(need); };
   std::vector<LayerId> unrecorded;
   std::ranges::set_difference(layers.list(), catalog.begin().layers(),
@@ -67,6 +71,9 @@ void Host::start() {
   workers.before_opening = [this](auto snapshot) { make_shallow(*this, snapshot); };
   workers.on_serving = [this](worker::Client& client) { supply->connect(client); };
   resume_attachments(*this);
+  ballast.start();
+  limiter->chore.wake();
+  limiter->chore.start();
   flattener.consider_all();
   flattener.chore.start();
   flattener.restacker.start();
@@ -80,6 +87,7 @@ Host::~Host() {
   remote->cancel();
   for (Chore& lane : publisher->lanes) lane.stop();
   upkeep->stop();
+  limiter->chore.stop();
   flattener.chore.stop();
   flattener.restacker.stop();
   supply.reset();

@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "catalog/catalog.h"
+#include "host/ballast.h"
 #include "host/flattener.h"
 #include "host/layer_files.h"
 #include "host/name_locks.h"
@@ -13,6 +14,7 @@ namespace lamella::host {
 
 class Boots;
 class Fetcher;
+class Limiter;
 class Publisher;
 class Remote;
 class SupplyServer;
@@ -33,6 +35,7 @@ struct Host {
   Root root;
   const Settings settings;
   os::Fd root_lock;
+  Ballast ballast;
   LayerFiles layers;
   catalog::Catalog catalog;
   NameLocks locks;
@@ -43,6 +46,7 @@ struct Host {
   std::unique_ptr<Boots> boots;
   std::unique_ptr<Publisher> publisher;
   std::unique_ptr<Upkeep> upkeep;
+  std::unique_ptr<Limiter> limiter;
   // Null before start().
   std::unique_ptr<SupplyServer> supply;
 };

@@ -102,6 +102,7 @@ void remove_names(Host& host, const std::vector<std::string>& given, bool force)
   const auto names = with_mounted_forks(host, given);
   const std::string next_step = "disconnect it, or pass --force";
   const auto guard = host.locks.lock(names);
+  const Ballast::Loan loan{host.ballast};
   std::map<catalog::AttachmentId, Attachment> attachments;
   {
     auto transaction = host.catalog.begin();

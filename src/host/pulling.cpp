@@ -256,6 +256,7 @@ void complete_layers(Host& host, std::span<const catalog::FrozenLayer> layers,
 Pulled pull(Host& host, const std::string& name, const PullOptions& options,
             const Progress& progress) {
   store::ref_key(name);
+  require_reserve(host.root.path(), host.settings.reserve_bytes);
   const StoreAccess store = host.remote->access();
   const OnExit trim_and_unpin{[&] { host.upkeep->evictor.wake(); }};
   Pulled pulled;

@@ -138,7 +138,12 @@ AttachmentStatus status_of(Host& host, const Attachment& attachment) {
   if (const auto reply = host.workers.ask_status(attachment)) {
     status.worker_pid = static_cast<pid_t>(reply->pid);
     status.clients = reply->clients;
-    if (reply->sync_failure != 0) {
+    status.stall = reply->counters.stall;
+    if (status.stall == worker::Stall::host_full) {
+      status.error = "stalled, since the host is full; free some space";
+    } else if (status.stall == worker::Stall::host_bytes_limit) {
+      status.error = "stalled at its limit of host bytes; raise that, or remove snapshots";
+    } else if (reply->sync_failure != 0) {
       status.error =
           fmt::format("a sync failed ({}), so writes are refused; detach it and attach it again",
                       std::generic_category().message(reply->sync_failure));

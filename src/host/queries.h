@@ -40,6 +40,7 @@ struct AttachmentStatus {
   std::uint32_t clients = 0;
   // Empty if all is well.
   std::string error;
+  worker::Stall stall = worker::Stall::none;
 };
 
 struct Details {

@@ -96,8 +96,16 @@ void Root::prepare() const {
     fail(ErrorCode::unsupported, "the root {} belongs to user {}; run the command as that user",
          path_.native(), info.st_uid);
   }
-  os::make_directories(layers());
-  os::make_directories(path_ / "run");
+  // They could put their own files in the place of ours.
+  if (struct stat info{}; ::stat(path_.c_str(), &info) == 0 && (info.st_mode & S_IWOTH) != 0) {
+    fail(ErrorCode::invalid,
+         "any user can write to the root {0}; run 'chmod o-w {0}', or choose a directory in it",
+         path_.native());
+  }
+  for (const os::Path& directory : {layers(), path_ / "run"}) {
+    os::make_directories(directory);
+    ::chmod(directory.c_str(), 0700);  // A copy or a backup may have opened it up.
+  }
   if (!std::filesystem::exists(format_file())) {
     os::PendingFile file{format_file(), 0600};
     os::write_all(file.fd(), fmt::format("{}{}\n", kFormatPrefix, kVersion));

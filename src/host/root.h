@@ -26,6 +26,7 @@ class Root {
   os::Path settings() const;
   // Whether this is the root that lamella.service serves, where that is installed.
   bool is_the_services() const;
+  os::Path ballast() const { return path_ / "run" / "ballast"; }
   os::Path lock_file() const { return path_ / "run" / "daemon.lock"; }
   // Whether writing to this path would harm the root.
   bool owns(const os::Path& path) const;
@@ -34,7 +35,7 @@ class Root {
 
   // Refuses a root of a newer format, and changes nothing.
   void check_format() const;
-  // Checks the format, then creates what is missing.
+  // Checks the format and that the root is private, then creates what is missing.
   void prepare() const;
   // Makes the caller the root's one daemon for as long as it keeps the descriptor.
   os::Fd lock() const;

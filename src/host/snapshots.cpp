@@ -89,6 +89,7 @@ void freeze(Host& host, catalog::Transaction& transaction, Cut& cut) {
   catalog::Disk& disk = cut.disk;
   const auto layer = disk.live_layer ? host.layers.describe(*disk.live_layer) : std::nullopt;
   cut.taken.snapshot = transaction.add_snapshot(disk.parent, disk.size_bytes, layer, disk.policy);
+  if (layer) transaction.charge(disk.name, *layer);
   cut.taken.name = cut.name;
   if (!cut.name.empty()) transaction.put_name({cut.name, cut.taken.snapshot.id});
   disk.parent = cut.taken.snapshot.id;
@@ -235,6 +236,7 @@ std::optional<std::string> roll_back(Host& host, const std::string& ref, bool di
 std::optional<std::string> roll_back_to(Host& host, const std::string& disk, const std::string& ref,
                                         bool discard) {
   const auto guard = host.locks.lock({disk, ref});
+  const Ballast::Loan loan{host.ballast};
   std::optional<Cut> cut;
   catalog::Snapshot target;
   {

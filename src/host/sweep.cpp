@@ -68,6 +68,7 @@ Squash plan_squash(Host& host, Run unseen, Effort effort) {
 
 Swept sweep(Host& host, Effort effort, bool dry_run, const Progress& progress) {
   const auto guard = host.locks.lock({kSweepLock});
+  const Ballast::Loan loan{host.ballast};
   Swept swept;
   std::vector<std::vector<catalog::FrozenLayer>> runs;
   {

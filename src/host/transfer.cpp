@@ -91,6 +91,7 @@ catalog::Snapshot import_image(Host& host, ImportRequest request, const std::str
   catalog::check_name(name);
   if (auto& size = request.options.size) size = checked_disk_size(*size);
   host.catalog.begin().require_unused(name);
+  require_reserve(host.root.path(), host.settings.reserve_bytes);
 
   LayerFiles::NewLayer layer{host.layers};
   const auto [size, config] = fill_layer(host, request, layer.id(), progress);

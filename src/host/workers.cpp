@@ -10,6 +10,7 @@
 #include "host/directory_mount.h"
 #include "host/file_mount.h"
 #include "host/guest_files.h"
+#include "host/limiter.h"
 #include "os/log.h"
 #include "os/mapping.h"
 #include "os/on_exit.h"
@@ -173,8 +174,10 @@ os::Process Workers::start(Entry& entry) {
                : transaction.find_disk(attachment.name).value();
   }();
   if (before_opening) before_opening(disk.parent);
+  worker::Limits limits;
   const auto stack = [&] {
     auto transaction = catalog_.begin();
+    limits = worker_limits(transaction, attachment.name);
     return layers_.frozen_descriptors(transaction.stack_of(disk.parent));
   }();
 
@@ -210,7 +213,8 @@ os::Process Workers::start(Entry& entry) {
                .name = decltype(worker::Request::name){attachment.name},
                .uid = attachment.ownership.user.value_or(worker::Request::kUnset),
                .gid = attachment.ownership.group.value_or(worker::Request::kUnset),
-               .mode = attachment.ownership.mode.value_or(worker::Request::kUnset)},
+               .mode = attachment.ownership.mode.value_or(worker::Request::kUnset),
+               .limits = limits},
               {entry.listener.get(), entry.state_file.get()});
   if (on_serving) on_serving(client);
   undo.dismiss();

@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <string_view>
 
 namespace lamella::worker {
 
@@ -36,6 +37,12 @@ struct Tally {
 
 // Why writes are waiting.
 enum class Stall : std::uint64_t { none, host_full, host_bytes_limit };
+
+// Empty for none.
+constexpr std::string_view name_of(Stall stall) {
+  if (stall == Stall::none) return {};
+  return stall == Stall::host_full ? "host_full" : "host_bytes";
+}
 
 struct Counters {
   Tally reads;

@@ -1,0 +1,13 @@
+#pragma once
+#include <span>
+
+#include "api/routes.h"
+
+namespace lamella::api {
+
+std::span<const Route> limit_routes();
+
+// Null unless the name is a disk's.
+Json limits_json(host::Host& host, const std::string& name);
+
+}  // namespace lamella::api

@@ -1,0 +1,205 @@
+"""A root on a small, real, journalled ext4 that fills up or fails."""
+
+import errno
+import fcntl
+import os
+import struct
+import subprocess
+
+import nbd
+import pytest
+from driver import KIB, MIB, Lamella, connected, is_running, kill, tool, wait_until
+from mounting import needs_fuse, needs_loop
+from writes import Write
+
+pytestmark = needs_loop
+
+EXT4_IOC_SHUTDOWN, WITHOUT_LOG_FLUSH = 0x8004587D, 2
+
+
+class SmallHost(Lamella):
+    def __init__(self, work):
+        super().__init__(work, work / "small" / "root")
+        self.image, self.top = work / "small.img", work / "small"
+        self.top.mkdir()
+        tool("mke2fs", "-q", "-t", "ext4", "-b", 4096, "-m", 0, self.image, "96M")
+        tool("mount", "-o", "loop", self.image, self.top)
+        self.root.mkdir()
+        (self.root / "lamella.conf").write_text("reserve = 16M\n")
+
+    def free(self):
+        status = os.statvfs(self.top)
+        return status.f_bfree * status.f_frsize
+
+    def fill(self):
+        """Takes every block, as another program's log would."""
+        with open(self.top / "filler", "ab", buffering=0) as file:
+            for size in (MIB, 4 * KIB):
+                try:
+                    while True:
+                        file.write(bytes(size))
+                except OSError as error:
+                    assert error.errno == errno.ENOSPC
+                os.sync()
+
+    def stalled(self):
+        return self("status")["stalled"]
+
+
+@pytest.fixture
+def host(work):
+    small = SmallHost(work)
+    try:
+        yield small
+        small.close()
+    finally:
+        small.run("shutdown", "--force")
+        tool("umount", "--lazy", small.top)
+
+
+def test_a_write_waits_on_a_full_host_and_goes_on_once_there_is_space(host):
+    for disk in ("a", "b"):
+        host("create", disk, "--size", "1G")
+    with connected(host.attach_nbd("a")) as a, connected(host.attach_nbd("b")) as b:
+        a.pwrite(b"1" * MIB, 0)
+        b.pwrite(b"2" * MIB, 0)
+        host.fill()
+        waiting = Write(a, b"3" * (8 * MIB), 100 * MIB)
+        wait_until(lambda: waiting.is_pending() and host.stalled() == ["a"])
+        assert "stalled" in host.run("status").stdout
+        assert host("inspect", "a")["attachments"][0]["stalled"] == "host_full"
+
+        # What needs no new space goes on, on the stalled disk too.
+        a.pwrite(b"4" * MIB, 0)
+        assert a.pread(MIB, 0) == b"4" * MIB
+        assert b.pread(MIB, 0) == b"2" * MIB
+        assert waiting.is_pending()
+
+        (host.top / "filler").unlink()
+        waiting.finish()
+        a.flush()
+        assert a.pread(8 * MIB, 100 * MIB) == b"3" * (8 * MIB)
+        wait_until(lambda: host.stalled() == [])
+
+
+def test_a_flush_waits_too(host):
+    host("create", "a", "--size", "1G")
+    with connected(host.attach_nbd("a")) as a:
+        a.pwrite(b"1" * MIB, 0)
+        host.fill()
+        flush = a.aio_flush()
+        wait_until(lambda: a.poll(0) >= 0 and host.stalled() == ["a"])
+        (host.top / "filler").unlink()
+        wait_until(lambda: a.poll(10) >= 0 and a.aio_command_completed(flush))
+
+
+@needs_fuse
+def test_a_disk_that_fills_the_host_waits_through_kills_until_rm_frees_space(host):
+    host("create", "old", "--size", "1G")
+    for megabyte in range(0, 40, 20):
+        host.write("old", b"o" * (20 * MIB), megabyte * MIB)
+    host("create", "a", "--size", "1G")
+    content, file = host.work / "content", host.work / "a.img"
+    content.write_bytes(os.urandom(60 * MIB))
+    host("attach", "a", "--file", file)
+    copy = ["dd", f"if={content}", f"of={file}", "bs=1M", "conv=notrunc,fsync", "status=none"]
+    with subprocess.Popen(copy) as dd:
+        try:
+            wait_until(lambda: host.stalled() == ["a"])
+            host.fill()
+            kill(host("inspect", "a")["worker_pid"])
+            kill(host("status")["pid"])
+            host.fill()
+            wait_until(lambda: host.stalled() == ["a"])
+            assert dd.poll() is None
+            host("rm", "old")
+            assert dd.wait(60) == 0
+        finally:
+            (host.top / "filler").unlink(missing_ok=True)
+            host.run("detach", "--force", "a")
+    assert host.read("a", 30 * MIB, 30 * MIB) == content.read_bytes()[30 * MIB :]
+
+
+def test_start_up_detach_gc_and_rm_work_without_a_free_block(host):
+    for disk in ("a", "b", "c"):
+        host("create", disk, "--size", "1G")
+    for version in "12":
+        host.write("a", version.encode() * (8 * MIB))
+        host("snapshot", f"a@{version}")
+    host.write("b", b"b" * (8 * MIB))
+    with connected(host.attach_nbd("c")) as c:
+        c.pwrite(b"c" * MIB, 0)
+    host("shutdown")
+
+    for command in (["ls"], ["detach", "c"], ["rm", "a@1"], ["gc"], ["rm", "b"]):
+        host.fill()
+        host(*command)
+    wait_until(lambda: host.free() > 4 * MIB)
+    (host.top / "filler").unlink()
+    assert host.read("a@2", 8 * MIB) == b"2" * (8 * MIB)
+    assert host.read("c", MIB) == b"c" * MIB
+    assert host("verify")["ok"]
+
+
+def test_new_disks_are_refused_below_the_reserve(host):
+    raw = host.work / "raw"
+    raw.write_bytes(b"r" * MIB)
+    host("import", raw, "img")
+    host("create", "a", "--from", "img")
+    assert host("status")["reserve_bytes"] == 16 * MIB
+    tool("fallocate", "--length", host.free() - 12 * MIB, host.top / "filler")
+    for command in (["create", "b", "--size", "1G"], ["fork", "a", "b"], ["import", raw, "b"]):
+        assert "reserve" in host.refuses(*command)
+
+    # The reserve is for the disks that exist.
+    host.write("a", b"a" * MIB)
+    host("snapshot", "a@1")
+    assert host.names() == ["a", "a@1", "img"]
+    (host.top / "filler").unlink()
+    host("fork", "a", "b")
+
+
+def test_a_forced_detach_ends_the_wait_and_keeps_what_was_written(host):
+    host("create", "a", "--size", "1G")
+    with connected(host.attach_nbd("a")) as a:
+        a.pwrite(b"1" * MIB, 0)
+        host.fill()
+        waiting = Write(a, b"2" * (8 * MIB), MIB)
+        wait_until(lambda: waiting.is_pending() and host.stalled() == ["a"])
+        host("detach", "--force", "a")
+        with pytest.raises(nbd.Error):
+            waiting.finish()
+    (host.top / "filler").unlink()
+    assert host.read("a", MIB) == b"1" * MIB
+
+
+def test_a_failed_file_system_fails_requests_but_no_process(host):
+    host("create", "a", "--size", "1G")
+    with connected(host.attach_nbd("a")) as a:
+        a.pwrite(b"1" * (2 * MIB), 0)
+        a.flush()
+        for _ in range(3):  # Now they are stored through a mapping.
+            a.pwrite(b"2" * (2 * MIB), 4 * MIB)
+        os.sync()
+        pids = [host("status")["pid"], host("inspect", "a")["worker_pid"]]
+        top = os.open(host.top, os.O_RDONLY)
+        fcntl.ioctl(top, EXT4_IOC_SHUTDOWN, struct.pack("I", WITHOUT_LOG_FLUSH))
+        os.close(top)
+
+        for request in (
+            lambda: a.pwrite(b"3" * (2 * MIB), 4 * MIB),
+            lambda: a.pwrite(b"3" * MIB, 100 * MIB),
+            lambda: a.zero(MIB, 0),
+            a.flush,
+        ):
+            with pytest.raises(nbd.Error) as refusal:
+                request()
+            assert refusal.value.errnum == errno.EIO
+        assert all(map(is_running, pids))
+
+    for pid in pids:
+        kill(pid)
+    tool("umount", host.top)
+    tool("mount", "-o", "loop", host.image, host.top)
+    assert host.run("detach", "a").returncode == 0
+    assert host.read("a", 2 * MIB) == b"1" * (2 * MIB)
