@@ -98,6 +98,7 @@ void add_checkpoint_commands(CommandLine& line);
 void add_file_commands(CommandLine& line);
 void add_store_commands(CommandLine& line);
 void add_space_commands(CommandLine& line);
+void add_limit_commands(CommandLine& line);
 void add_listing_commands(CommandLine& line);
 void add_daemon_commands(CommandLine& line);
 void add_man_pages(CommandLine& line);

@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
   add_file_commands(line);
   add_store_commands(line);
   add_space_commands(line);
+  add_limit_commands(line);
   add_listing_commands(line);
   add_daemon_commands(line);
   add_man_pages(line);

@@ -208,7 +208,7 @@ def test_limits_belong_to_one_disk_and_bad_ones_change_nothing(lamella):
         "bytes_per_second": 10 * MIB,
         "used_bytes": 0,
     }
-    assert "500 requests a second" in lamella.run("inspect", "a").stdout
+    assert "500 requests a second" in lamella.run("limit", "a").stdout
     assert lamella("inspect", "a@1")["limits"] is None
     lamella("rm", "a")
     lamella("fork", "a@1", "a")
