@@ -43,6 +43,18 @@ Client Client::with_key(const std::optional<std::string>& idempotency_key) const
 
 Json Client::get(const std::string& target) const { return exchange("GET", target, "", {}); }
 
+std::string Client::get_text(const std::string& target) const {
+  std::string text;
+  for (int attempt = 0; attempt < kMostAttempts && text.empty(); ++attempt) {
+    const os::Fd socket = connect();
+    write_request(socket.get(), {"GET", target, "text/plain"});
+    read_response(socket.get(), [&](std::string_view bytes) { text += bytes; });
+  }
+  if (text.empty()) fail(ErrorCode::failed, "the daemon ended before it answered; try again");
+  if (text.starts_with('{')) throw_if_error(Json::parse(text, nullptr, false));
+  return text;
+}
+
 Json Client::post(const std::string& target, const Json& body, const Progress& progress,
                   const OnBytes& on_bytes, int descriptor) const {
   std::string text;

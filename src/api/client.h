@@ -33,6 +33,8 @@ class Client {
 
   bool daemon_is_running() const { return static_cast<bool>(try_connect()); }
   Json get(const std::string& target) const;
+  // For a route that answers with text.
+  std::string get_text(const std::string& target) const;
   // The daemon gets a copy of `descriptor`, if there is one.
   Json post(const std::string& target, const Json& body, const Progress& progress = {},
             const OnBytes& on_bytes = {}, int descriptor = -1) const;

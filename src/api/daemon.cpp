@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "api/log_trimmer.h"
+#include "api/metrics_listener.h"
 #include "api/server.h"
 #include "api/systemd.h"
 #include "host/file_mount.h"
@@ -62,6 +63,7 @@ void run_daemon(const host::Root& root, const std::function<void()>& on_ready) {
   {
     const host::Supervisor supervisor{host};
     const Server server{loop, host};
+    const MetricsListener metrics{host};
     const DeletionWatch deletion{loop, host};
     const auto watch = loop.watch(termination.get(), EPOLLIN, [&](std::uint32_t) { loop.stop(); });
     spdlog::info("serving {} as pid {}", root.path().native(), ::getpid());

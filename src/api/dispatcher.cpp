@@ -9,6 +9,7 @@
 #include "api/blame.h"
 #include "api/error_text.h"
 #include "api/fields.h"
+#include "api/metrics.h"
 #include "api/router.h"
 #include "catalog/names.h"
 #include "os/on_exit.h"
@@ -22,7 +23,7 @@ constexpr std::size_t kMostCalls = 1024;
 
 // The name that a request is about, for people who read the log or list the jobs.
 std::string name_in_body(const Json& body) try {
-  for (const char* key : {"name", "names", "ref", "from"}) {
+  for (const char* key : {"name", "names", "ref", "from", "disk"}) {
     if (!body.contains(key)) continue;
     const Json& value = body[key].is_array() && !body[key].empty() ? body[key][0] : body[key];
     if (!value.is_string()) continue;
@@ -59,6 +60,12 @@ struct Dispatcher::Request {
 
 void Dispatcher::serve(int socket) noexcept {
   Exchange exchange{socket, room_};
+  std::optional<Route> route;
+  auto began = std::chrono::steady_clock::now();
+  const auto finish = [&](const Answer& given) {
+    note_call(route, given.status, std::chrono::steady_clock::now() - began);
+    exchange.finish(given);
+  };
   try {
     const ucred peer = os::peer_of(socket);
     if (peer.uid != ::geteuid() && peer.uid != 0) {
@@ -66,19 +73,22 @@ void Dispatcher::serve(int socket) noexcept {
                     "this root belongs to another user; use your own with --root"};
     }
     if (auto request = exchange.receive()) {
-      exchange.finish(answer(std::move(*request), peer.pid, exchange));
+      began = std::chrono::steady_clock::now();
+      finish(answer(std::move(*request), peer.pid, exchange, route));
     }
   } catch (const std::exception& error) {
     const Refusal refusal = refusal_for(error, host_.root);
-    exchange.finish({refusal.status(), error_text(refusal), kJsonType, refusal.headers()});
+    finish({refusal.status(), error_text(refusal), kJsonType, refusal.headers()});
   }
 }
 
-Answer Dispatcher::answer(HttpRequest http, pid_t caller, Exchange& exchange) {
+Answer Dispatcher::answer(HttpRequest http, pid_t caller, Exchange& exchange,
+                          std::optional<Route>& found) {
   const OnExit leave{[this] { --calls_; }};
   if (++calls_ > kMostCalls) throw too_many(kMostCalls, "calls");
   const auto request = std::make_shared<Request>();
   request->match = find_route(http.method, http.target);
+  found = request->match.route;
   request->body = parse_body(std::exchange(http.body, {}));
   request->caller = caller;
   request->descriptor = std::move(http.descriptor);

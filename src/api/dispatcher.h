@@ -22,7 +22,7 @@ class Dispatcher {
  private:
   struct Request;
 
-  Answer answer(HttpRequest http, pid_t caller, Exchange& exchange);
+  Answer answer(HttpRequest http, pid_t caller, Exchange& exchange, std::optional<Route>& found);
   // Without an exchange, for a job in the background.
   Json carry_out(const Request& request, const Jobs::Reins& reins, Exchange* exchange);
 

@@ -12,9 +12,12 @@
 #include "api/library_routes.h"
 #include "api/limit_routes.h"
 #include "api/listing_routes.h"
+#include "api/metrics.h"
 #include "api/refusal.h"
+#include "api/retention_routes.h"
 #include "api/space_routes.h"
 #include "api/store_routes.h"
+#include "api/tree_routes.h"
 #include "os/printable.h"
 
 namespace lamella::api {
@@ -33,6 +36,9 @@ const std::vector<Route>& all_routes() {
              space_routes(),
              limit_routes(),
              store_routes(),
+             retention_routes(),
+             tree_routes(),
+             metrics_routes(),
              job_routes(),
              library_routes(),
          }) {

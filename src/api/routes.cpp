@@ -11,6 +11,7 @@
 #include "api/listing_routes.h"
 #include "api/mount_routes.h"
 #include "api/store_routes.h"
+#include "catalog/lifetimes.h"
 #include "catalog/names.h"
 #include "host/attachments.h"
 #include "host/disks.h"
@@ -18,6 +19,7 @@
 #include "host/queries.h"
 #include "host/snapshots.h"
 #include "host/transfer.h"
+#include "host/upkeep.h"
 
 namespace lamella::api {
 namespace {
@@ -130,7 +132,9 @@ Json post_export(const Call& call) {
 
 Json post_create(const Call& call) {
   const Fields fields{
-      call.body, {"names", "from", "size_bytes", "capacity_only", "tenant", "local", "labels"}};
+      call.body,
+      {"names", "from", "size_bytes", "capacity_only", "tenant", "local", "labels", "expire_ms"}};
+  const auto lifetime = fields.maybe_milliseconds("expire_ms");
   const auto names = fields.texts("names");
   const auto from = fields.maybe_text("from");
   const catalog::Labels labels = fields.labels("labels");
@@ -139,6 +143,11 @@ Json post_create(const Call& call) {
   const auto finish = [&](catalog::Transaction& transaction, const host::Sized& sized) {
     for (const std::string& name : names) {
       transaction.put_labels(name, labels);
+      if (lifetime) {
+        catalog::Lifetimes{transaction}.put_schedule(
+            {.disk = name,
+             .expiry = catalog::Expiry{catalog::now_in_milliseconds() + lifetime->count()}});
+      }
       answer.emplace_back(sized_json(name, sized)).update(note);
     }
     call.record_answer(transaction, answer);
@@ -146,6 +155,9 @@ Json post_create(const Call& call) {
   host::create_disks(call.host, names, from, fields.maybe_number("size_bytes"),
                      {fields.flag("capacity_only"), call.progress},
                      {tenant_in(fields), fields.flag("local")}, finish);
+  if (lifetime) {
+    for (const std::string& name : names) call.host.upkeep->timetable.reconsider(name);
+  }
   return answer;
 }
 
@@ -176,7 +188,14 @@ Json post_snapshot(const Call& call) {
 }
 
 Json post_rollback(const Call& call) {
-  const Fields fields{call.body, {"name", "discard"}};
+  const Fields fields{call.body, {"name", "discard", "dry_run"}};
+  if (fields.flag("dry_run")) {
+    const std::uint64_t unsaved = host::foresee_rollback(call.host, fields.text("name"));
+    return {{"name", fields.text("name")},
+            {"saved", nullptr},
+            {"dry_run", true},
+            {"discarded_bytes", fields.flag("discard") ? unsaved : 0}};
+  }
   const auto saved = host::roll_back(call.host, fields.text("name"), fields.flag("discard"));
   return noting_memory(call.host, fields.text("name"),
                        {{"name", fields.text("name")}, {"saved", or_null(saved)}});
@@ -190,7 +209,16 @@ Json post_tag(const Call& call) {
 }
 
 Json post_remove(const Call& call) {
-  const Fields fields{call.body, {"names", "force"}};
+  const Fields fields{call.body, {"names", "force", "dry_run"}};
+  if (fields.flag("dry_run")) {
+    const auto attachments =
+        host::foresee_removal(call.host, fields.texts("names"), fields.flag("force"));
+    return {{"removed", fields.texts("names")},
+            {"dry_run", true},
+            {"detached", array_of(attachments, [](const auto& one) {
+               return one.mount ? one.mount->directory : one.path;
+             })}};
+  }
   host::remove_names(call.host, fields.texts("names"), fields.flag("force"));
   return {{"removed", fields.texts("names")}};
 }

@@ -1,8 +1,12 @@
 #include "api/store_routes.h"
 
+#include <algorithm>
+
 #include "api/fields.h"
 #include "api/json_values.h"
+#include "catalog/lifetimes.h"
 #include "host/cache.h"
+#include "host/moving.h"
 #include "host/publisher.h"
 #include "host/pulling.h"
 #include "host/store_commands.h"
@@ -27,6 +31,18 @@ Json ref_json(const store::FoundRef& found) {
           {"tenant", text_or_null(ref.tenant)},
           {"host", ref.host},
           {"error", nullptr}};
+}
+
+Json noting_dry_run(const Fields& fields, Json answer) {
+  if (fields.flag("dry_run")) answer["dry_run"] = true;
+  return answer;
+}
+
+Json moved_json(host::Host& host) {
+  auto transaction = host.catalog.begin();
+  return array_of(catalog::Lifetimes{transaction}.departures(), [](const catalog::Departure& one) {
+    return Json{{"name", one.disk}, {"host", text_or_null(one.host)}};
+  });
 }
 
 Json post_store_set(const Call& call) {
@@ -55,15 +71,15 @@ Json post_store_unset(const Call& call) {
 Json get_store_refs(const Call& call) { return array_of(host::list_remote(call.host), ref_json); }
 
 Json post_store_remove(const Call& call) {
-  const Fields fields{call.body, {"names"}};
-  host::remove_remote(call.host, fields.texts("names"));
-  return {{"removed", fields.texts("names")}};
+  const Fields fields{call.body, {"names", "dry_run"}};
+  host::remove_remote(call.host, fields.texts("names"), fields.flag("dry_run"));
+  return noting_dry_run(fields, {{"removed", fields.texts("names")}});
 }
 
 Json post_forget_host(const Call& call) {
-  const Fields fields{call.body, {"host"}};
-  host::forget_host(call.host, fields.text("host"));
-  return {{"host", fields.text("host")}};
+  const Fields fields{call.body, {"host", "dry_run"}};
+  host::forget_host(call.host, fields.text("host"), fields.flag("dry_run"));
+  return noting_dry_run(fields, {{"host", fields.text("host")}});
 }
 
 Json post_push(const Call& call) {
@@ -88,14 +104,29 @@ Json post_await(const Call& call) {
 }
 
 Json post_pull(const Call& call) {
-  const Fields fields{call.body, {"name", "full", "replace"}};
-  const auto pulled = host::pull(call.host, fields.text("name"),
-                                 {fields.flag("full"), fields.flag("replace")}, call.progress);
+  const Fields fields{call.body, {"name", "full", "replace", "take_over"}};
+  const auto [pulled, from, previous_host] =
+      host::receive(call.host, fields.text("name"), {fields.flag("full"), fields.flag("replace")},
+                    fields.flag("take_over"), call.progress);
   Json json = ref_json({.name = pulled.ref.name, .ref = pulled.ref});
   json.erase("error");
   json["changed"] = pulled.changed;
   json["absent_bytes"] = pulled.absent_bytes;
+  json["from"] = from;
+  json["age_ms"] = std::max<std::int64_t>(0, catalog::now_in_milliseconds() - pulled.ref.created);
+  json["previous_host"] = or_null(previous_host);
   return json;
+}
+
+Json post_hand_over(const Call& call) {
+  const Fields fields{call.body, {"disk", "force", "replace", "timeout_ms"}};
+  const host::HandedOver handed = host::hand_over(
+      call.host, fields.text("disk"),
+      {fields.flag("force"), fields.flag("replace"), fields.maybe_milliseconds("timeout_ms")},
+      call.progress);
+  return {{"name", fields.text("disk")},
+          {"detached", handed.detached},
+          {"last_change_bytes", handed.last_change_bytes}};
 }
 
 }  // namespace
@@ -110,6 +141,7 @@ std::span<const Route> store_routes() {
       Route{"POST", "/v1/push", post_push, kLong},
       Route{"POST", "/v1/await", post_await, kLong},
       Route{"POST", "/v1/pull", post_pull, kLong},
+      Route{"POST", "/v1/hand-over", post_hand_over, kLong},
   };
   return kStoreRoutes;
 }
@@ -129,6 +161,7 @@ Json store_status_json(host::Host& host) {
           {"received_bytes", state->traffic.received_bytes.load()},
           {"sent_bytes", state->traffic.sent_bytes.load()},
           {"error", text_or_null(host.remote->trouble())},
+          {"moved", moved_json(host)},
           {"refused", array_of(host.publisher->refusals(), [](const auto& refusal) {
              return Json{{"name", refusal.name}, {"error", refusal.message}};
            })}};

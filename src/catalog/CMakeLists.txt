@@ -1,10 +1,10 @@
 find_package(SQLite3 REQUIRED)
 
 # Apart, so that a command can check a name without loading SQLite.
-lamella_library(names SOURCES labels.cpp names.cpp PUBLIC lamella_os)
+lamella_library(names SOURCES keep_rules.cpp labels.cpp names.cpp PUBLIC lamella_os)
 
 lamella_library(catalog
   SOURCES catalog.cpp catalog_attachments.cpp catalog_layers.cpp catalog_limits.cpp
-          catalog_search.cpp catalog_store.cpp database.cpp schema.cpp
+          catalog_search.cpp catalog_store.cpp database.cpp lifetimes.cpp schema.cpp
   PUBLIC lamella_names
   PRIVATE SQLite::SQLite3)

@@ -230,6 +230,33 @@ CREATE TRIGGER unlimit_disk AFTER DELETE ON disks BEGIN
   DELETE FROM limits WHERE disk = old.name;
   DELETE FROM charges WHERE disk = old.name;
 END;
+
+CREATE TABLE schedules (
+  disk TEXT PRIMARY KEY,
+  every INTEGER NOT NULL,
+  named INTEGER NOT NULL,
+  remote INTEGER NOT NULL,
+  expires INTEGER,
+  expire_force INTEGER NOT NULL,
+  expire_named INTEGER NOT NULL
+) STRICT;
+CREATE TABLE keep_rules (
+  disk TEXT NOT NULL REFERENCES schedules ON DELETE CASCADE,
+  rule TEXT NOT NULL,
+  value TEXT NOT NULL
+) STRICT;
+CREATE INDEX keep_rules_by_disk ON keep_rules (disk);
+CREATE TABLE automatic_names (
+  name TEXT PRIMARY KEY REFERENCES names ON DELETE CASCADE
+) STRICT, WITHOUT ROWID;
+CREATE TABLE departures (
+  disk TEXT PRIMARY KEY,
+  host TEXT NOT NULL
+) STRICT;
+CREATE TRIGGER unschedule_disk AFTER DELETE ON disks BEGIN
+  DELETE FROM schedules WHERE disk = old.name;
+  DELETE FROM departures WHERE disk = old.name;
+END;
 )"};
 
 }  // namespace

@@ -1,12 +1,13 @@
 # A command needs no more of this folder than to find the root.
 lamella_library(root SOURCES root.cpp PUBLIC lamella_os)
 pkg_check_modules(inih REQUIRED IMPORTED_TARGET inih)
-lamella_library(settings SOURCES settings.cpp PUBLIC lamella_log PRIVATE PkgConfig::inih)
+lamella_library(settings SOURCES settings.cpp tcp_address.cpp
+  PUBLIC lamella_log PRIVATE PkgConfig::inih)
 
 lamella_library(host
   SOURCES boots.cpp cache.cpp checksums.cpp chore.cpp fetcher.cpp lazy_layer.cpp merging.cpp
           publisher.cpp publishing.cpp pulling.cpp remote.cpp store_commands.cpp store_driver.cpp
-          supply_server.cpp
+          supply_server.cpp lineage.cpp moving.cpp retention.cpp schedules.cpp timetable.cpp
           sweep.cpp upkeep.cpp usage.cpp verify_host.cpp verify_store.cpp
           attachments.cpp directory_mount.cpp disks.cpp file_mount.cpp file_systems.cpp files.cpp
           flattener.cpp formats.cpp host.cpp importer.cpp layer_files.cpp mounts.cpp naming.cpp

@@ -1,6 +1,7 @@
 #include "host/naming.h"
 
 #include <algorithm>
+#include <set>
 
 #include "catalog/names.h"
 #include "host/mounts.h"
@@ -13,6 +14,7 @@ using namespace std::chrono_literals;
 
 // Long enough that the space of ordinary layers is back when rm returns.
 constexpr auto kRemovalPatience = 500ms;
+constexpr const char* kRemoveByForce = "disconnect it, or pass --force";
 
 void require_taggable(catalog::Transaction& transaction, const std::string& name, bool replace) {
   if (transaction.find_disk(name)) {
@@ -21,6 +23,23 @@ void require_taggable(catalog::Transaction& transaction, const std::string& name
   if (!replace && transaction.is_used(name)) {
     fail(ErrorCode::exists, "the name '{}' is taken; choose another, or pass --replace", name);
   }
+}
+
+// Refuses a name that does not exist, or that a client uses.
+std::vector<Attachment> attachments_to_end(Host& host, const std::vector<std::string>& names,
+                                           bool force) {
+  std::vector<Attachment> attachments;
+  {
+    auto transaction = host.catalog.begin();
+    for (const auto& name : std::set<std::string>{names.begin(), names.end()}) {
+      resolve(transaction, name);
+      std::ranges::move(transaction.attachments_of(name), std::back_inserter(attachments));
+    }
+  }
+  for (const Attachment& one : attachments) {
+    if (!force) host.workers.require_no_client(one, kRemoveByForce);
+  }
+  return attachments;
 }
 
 }  // namespace
@@ -98,33 +117,31 @@ catalog::Labels relabel(Host& host, const std::string& ref, const catalog::Label
   return labels;
 }
 
+std::vector<Attachment> foresee_removal(Host& host, const std::vector<std::string>& given,
+                                        bool force) {
+  return attachments_to_end(host, with_mounted_forks(host, given), force);
+}
+
 void remove_names(Host& host, const std::vector<std::string>& given, bool force) {
   const auto names = with_mounted_forks(host, given);
-  const std::string next_step = "disconnect it, or pass --force";
   const auto guard = host.locks.lock(names);
+  remove_locked_names(host, names, force);
+}
+
+void remove_locked_names(Host& host, const std::vector<std::string>& names, bool force) {
   const Ballast::Loan loan{host.ballast};
-  std::map<catalog::AttachmentId, Attachment> attachments;
-  {
-    auto transaction = host.catalog.begin();
-    for (const auto& name : names) {
-      resolve(transaction, name);
-      for (const auto& one : transaction.attachments_of(name)) attachments.emplace(one.id, one);
-    }
-  }
-  for (const auto& [id, one] : attachments) {
-    if (!force) host.workers.require_no_client(one, next_step);
-  }
-  for (const auto& [id, one] : attachments) host.workers.stop(one, {force, false, next_step});
+  const auto attachments = attachments_to_end(host, names, force);
+  for (const Attachment& one : attachments) host.workers.stop(one, {force, false, kRemoveByForce});
 
   auto transaction = host.catalog.begin();
-  for (const auto& [id, one] : attachments) transaction.remove_attachment(one);
+  for (const Attachment& one : attachments) transaction.remove_attachment(one);
   for (const auto& name : names) {
     transaction.remove_disk(name);
     transaction.remove_name(name);
   }
   transaction.drop_unused_merged_layers();
   transaction.commit();
-  for (const auto& [id, one] : attachments) host.workers.remove(one);
+  for (const Attachment& one : attachments) host.workers.remove(one);
   host.layers.await_removals(kRemovalPatience);
 }
 

@@ -32,5 +32,10 @@ catalog::Labels relabel(Host& host, const std::string& ref, const catalog::Label
                         const std::vector<std::string>& to_remove);
 // All or none. What is attached is detached.
 void remove_names(Host& host, const std::vector<std::string>& given, bool force);
+// The same for a caller that holds their locks, and knows that none is mounted through a fork.
+void remove_locked_names(Host& host, const std::vector<std::string>& names, bool force);
+// Refuses as a removal would, and returns what that would detach.
+std::vector<Attachment> foresee_removal(Host& host, const std::vector<std::string>& given,
+                                        bool force);
 
 }  // namespace lamella::host

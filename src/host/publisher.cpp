@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "catalog/names.h"
+#include "host/meters.h"
 #include "host/publishing.h"
 #include "host/snapshots.h"
 #include "host/upkeep.h"
@@ -99,6 +100,7 @@ void Publisher::deliver(const catalog::Parcel& parcel, const std::stop_token& st
       delivery = {done, total};
     });
     host_.remote->note_trouble("");
+    ++meters().published;
   } catch (const std::exception& error) {
     outcome.failure.emplace(code_of(error), error.what());
     outcome.unavailable = dynamic_cast<const store::Unavailable*>(&error) != nullptr;
@@ -106,6 +108,7 @@ void Publisher::deliver(const catalog::Parcel& parcel, const std::stop_token& st
     if (transaction.find_parcel(parcel.name).value_or(catalog::Parcel{}).id != parcel.id) return;
     if (!is_final(*outcome.failure)) {
       outcome.still_queued = true;
+      ++meters().failed_publishes;
       if (!stop.stop_requested()) host_.remote->note_trouble(error.what());
       throw;
     }
@@ -113,6 +116,7 @@ void Publisher::deliver(const catalog::Parcel& parcel, const std::stop_token& st
     transaction.remove_parcel(parcel.id);
     transaction.commit();
     outcome.refused = true;
+    ++meters().refused_publishes;
     spdlog::error("'{}': not published: {}", parcel.name, error.what());
   }
 }

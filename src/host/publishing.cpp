@@ -1,10 +1,16 @@
 #include "host/publishing.h"
 
+#include <algorithm>
+
 #include "catalog/layer_gone.h"
+#include "catalog/lifetimes.h"
+#include "catalog/names.h"
 #include "host/boots.h"
 #include "host/checksums.h"
 #include "host/merging.h"
+#include "host/moving.h"
 #include "store/layer_upload.h"
+#include "store/owners.h"
 #include "store/refs.h"
 
 namespace lamella::host {
@@ -121,21 +127,48 @@ class Publication {
                  : "a damaged ref");
 }
 
-// A disk changes, so its name may move as long as no other host has pushed it since.
-bool may_move(const store::FoundRef& found, const store::Ref& wanted) {
-  return found.ref && found.ref->disk && wanted.disk && found.ref->host == wanted.host &&
-         found.ref->tenant == wanted.tenant;
+// A disk changes, so its name may move as long as no other host has pushed it since, or this one
+// has taken it over.
+bool may_move(const store::FoundRef& found, const store::Ref& wanted, const store::Owner& owner) {
+  return found.ref && found.ref->disk && wanted.disk && found.ref->tenant == wanted.tenant &&
+         (found.ref->host == wanted.host || owner.host == wanted.host);
 }
 
-void write_ref(const store::Link& link, const store::Ref& ref, bool replace) {
-  const std::string key = store::ref_key(ref.name);
-  for (auto condition = replace ? store::Condition{} : store::Condition::absent();
-       !link.put(key, encode(ref), condition);) {
-    const auto found = store::find_ref(link, ref.name);
-    if (found && found->ref && found->ref->content == ref.content && found->ref->disk == ref.disk)
-      return;
-    if (found && !may_move(*found, ref)) refuse_conflict(*found);
-    condition = found ? store::Condition::unchanged(found->version) : store::Condition::absent();
+// Throws store::NameLost, and keeps what `status` says up to date either way.
+store::Owner require_name(Host& host, const StoreAccess& store, const std::string& name) {
+  store::Owner owner = look_up_owner(host, store, catalog::Ref::parse(name).base);
+  if (!owner.admits(store.state->pins.host())) throw store::NameLost{name, owner};
+  return owner;
+}
+
+// A pushed disk may have been rolled back to an old snapshot, and is the latest state all the same.
+std::uint64_t serial_of(Host& host, const catalog::Parcel& parcel, bool is_disk) {
+  auto transaction = host.catalog.begin();
+  const auto published =
+      is_disk ? catalog::Lifetimes{transaction}.newest_name_of(parcel.name, true) : std::nullopt;
+  return static_cast<std::uint64_t>(published ? std::max(published->snapshot, parcel.snapshot)
+                                              : parcel.snapshot);
+}
+
+void write_ref(Host& host, const StoreAccess& store, const catalog::Parcel& parcel, store::Ref ref,
+               store::Owner owner) {
+  const std::uint64_t serial = serial_of(host, parcel, ref.disk);
+  for (;;) {
+    const auto found = store::find_ref(store.link, ref.name);
+    // The next owner, or a try that seemed to fail, has written it.
+    if (found && found->ref && found->ref->manifest == ref.manifest) return;
+    if (!owner.admits(ref.host)) throw store::NameLost{ref.name, owner};
+    if (found && !parcel.replace && !may_move(*found, ref, owner)) {
+      if (found->ref && found->ref->content == ref.content && found->ref->disk == ref.disk) return;
+      refuse_conflict(*found);
+    }
+    const bool is_from_before = !ref.disk && serial < owner.first_serial;
+    ref.epoch = is_from_before ? 0 : owner.epoch;
+    ref.serial = is_from_before ? 0 : serial;
+    const store::Intent intent{ref, found ? std::optional{found->version} : std::nullopt,
+                               owner.epoch, ref.host, store::batch_of(ref.manifest)};
+    if (store::put_ref(store.link, intent)) return;
+    owner = look_up_owner(host, store, catalog::Ref::parse(ref.name).base);
   }
 }
 
@@ -151,6 +184,7 @@ void publish_under_hold(Host& host, const StoreAccess& store, const catalog::Par
   const std::string tenant = host.catalog.begin().snapshot(parcel.snapshot).policy.tenant;
   const std::shared_lock uploading{host.remote->uploads_of(tenant)};
   go_on(0, 1);
+  const store::Owner owner = require_name(host, store, parcel.name);
 
   Publication publication{host, store, go_on};
   const store::Manifest manifest = publication.store_snapshot(parcel.snapshot);
@@ -160,7 +194,7 @@ void publish_under_hold(Host& host, const StoreAccess& store, const catalog::Par
   ref.disk = host.catalog.begin().find_disk(parcel.name).has_value();
   ref.host = store.state->pins.host();
   go_on(0, 1);
-  write_ref(store.link, ref, parcel.replace);
+  write_ref(host, store, parcel, ref, owner);
 }
 
 }  // namespace

@@ -213,6 +213,16 @@ void require_room_in_cache(const StoreAccess& store, std::span<const catalog::Fr
 
 }  // namespace
 
+bool stands_on(Host& host, const StoreAccess& store, const std::string& disk,
+               const store::Ref& ref) {
+  store::Manifest manifest = store::read_manifest(store.link, ref);
+  manifest.memory.reset();
+  auto transaction = host.catalog.begin();
+  const auto record = transaction.find_disk(disk);
+  return record && record->parent &&
+         holds_the_same(transaction, transaction.snapshot(*record->parent), manifest);
+}
+
 MergedLayer make_lazy_layer(Host& host, const StoreAccess& store,
                             std::span<const catalog::StoredLayer> run, const Progress& progress) {
   MergedLayer layer{std::make_unique<LayerFiles::NewLayer>(host.layers)};
@@ -263,7 +273,13 @@ Pulled pull(Host& host, const std::string& name, const PullOptions& options,
   catalog::SnapshotId snapshot{};
   {
     store::Hold hold{store.state->pins, store.link};
-    const auto found = find_and_hold(store, hold, name, progress);
+    auto found = find_and_hold(store, hold, name, progress);
+    if (!options.as_disk.empty()) {
+      found.first.name = options.as_disk;
+      found.first.disk = true;
+      found.first.checkpoint = false;
+      found.second.memory.reset();
+    }
     // One at a time, so that two pulls of related names share their base.
     const auto guard = host.locks.lock({"pulling any name"});
     pulled.ref = found.first;

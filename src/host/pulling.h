@@ -12,6 +12,8 @@ struct PullOptions {
   bool full = false;
   // Move the name even if it stands for something that was never published.
   bool replace = false;
+  // If set, it becomes a disk of this name, whatever it is in the store.
+  std::string as_disk;
 };
 
 struct Pulled {
@@ -26,6 +28,10 @@ struct Pulled {
 // one. Throws Error.
 Pulled pull(Host& host, const std::string& name, const PullOptions& options,
             const Progress& progress);
+
+// Whether there is a disk of that name which started as that ref. Throws Error.
+bool stands_on(Host& host, const StoreAccess& store, const std::string& disk,
+               const store::Ref& ref);
 
 // An empty lazy layer that reads as this run of stored layers does. Throws Error.
 MergedLayer make_lazy_layer(Host& host, const StoreAccess& store,

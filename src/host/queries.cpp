@@ -117,6 +117,11 @@ std::vector<Ancestor> history(Host& host, const std::string& ref) {
   return line;
 }
 
+Summary summarize_disk(const Host& host, catalog::Transaction& transaction,
+                       const catalog::Disk& disk) {
+  return summarize(host, transaction, disk);
+}
+
 Status status(Host& host) {
   Status status{.free_bytes = std::filesystem::space(host.root.path()).available};
   {

@@ -79,6 +79,8 @@ Page page(Host& host, const catalog::NameFilter& filter, const std::string& afte
 Details inspect(Host& host, const std::string& ref);
 // `ref` and then its ancestors, newest first.
 std::vector<Ancestor> history(Host& host, const std::string& ref);
+Summary summarize_disk(const Host& host, catalog::Transaction& transaction,
+                       const catalog::Disk& disk);
 Status status(Host& host);
 AttachmentStatus status_of(Host& host, const Attachment& attachment);
 

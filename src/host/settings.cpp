@@ -69,6 +69,7 @@ constexpr std::array kKeys{
     Key{"log_level", [](Settings& to, Text value) { to.log.level = os::parse_log_level(lower_case(value)); }},
     Key{"log_format", [](Settings& to, Text value) { to.log.format = os::parse_log_format(lower_case(value)); }},
     Key{"log_size", [](Settings& to, Text value) { to.log_bytes = size_of_at_least(value, 4096); }},
+    Key{"metrics_address", [](Settings& to, Text value) { if (lower_case(value) != "off") to.metrics_address = TcpAddress::parse(value); }},
     Key{"accelerator", [](Settings& to, Text value) { to.accelerator = accelerator_named(lower_case(value)); }},
     Key{"firecracker", [](Settings& to, Text value) { to.firecracker = program_named(value); }},
     Key{"files_timeout", [](Settings& to, Text value) { to.files_timeout = whole_seconds(value); }},

@@ -1,8 +1,10 @@
 #pragma once
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 
+#include "host/tcp_address.h"
 #include "os/files.h"
 #include "os/log.h"
 
@@ -14,6 +16,7 @@ struct Settings {
   std::chrono::milliseconds gc_delay = std::chrono::seconds{30};
   os::LogStyle log;
   std::uint64_t log_bytes = std::uint64_t{16} << 20;
+  std::optional<TcpAddress> metrics_address;
 
   // Each of these stands in for an environment variable. Empty or zero if it is not set.
   std::string accelerator;

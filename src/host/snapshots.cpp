@@ -8,7 +8,9 @@
 #include "catalog/names.h"
 #include "host/directory_mount.h"
 #include "host/merging.h"
+#include "host/meters.h"
 #include "host/naming.h"
+#include "host/queries.h"
 
 namespace lamella::host {
 namespace {
@@ -17,6 +19,7 @@ using worker::Command;
 
 // How long a worker holds writes back for the other disks of a snapshot.
 constexpr std::uint64_t kHoldMilliseconds = 1000;
+constexpr const char* kStopTheClient = "stop the guest or close the client first";
 
 // One disk on its way through a snapshot.
 struct Cut {
@@ -34,15 +37,6 @@ Cut cut_for(catalog::Transaction& transaction, const std::string& disk) {
   Cut cut{resolve_disk(transaction, disk)};
   for (auto& attachment : transaction.attachments_of(disk)) cut.attachment = std::move(attachment);
   return cut;
-}
-
-std::string unused_name(catalog::Transaction& transaction, const std::string& disk,
-                        std::string_view prefix) {
-  const auto stem = fmt::format("{}@{}{}", disk, prefix,
-                                catalog::name_for_time(std::chrono::system_clock::now()));
-  std::string name = stem;
-  for (int count = 2; transaction.is_used(name); ++count) name = fmt::format("{}-{}", stem, count);
-  return name;
 }
 
 void record_next_layers(Host& host, std::span<Cut> cuts) {
@@ -79,6 +73,7 @@ bool switch_layers(Host& host, std::span<Cut> cuts) {
   for (Cut* cut : pending) {
     const auto reply = cut->worker->end(worker::Client::kPrompt);
     cut->taken.pause = std::chrono::nanoseconds{reply.pause_ns};
+    meters().pauses.add(cut->taken.pause);
     one_instant = one_instant && (!together || reply.held != 0);
   }
   return one_instant;
@@ -147,7 +142,34 @@ void finish_interrupted(Host& host, Cut& cut) {
   cut.disk = earlier.disk;
 }
 
+std::string disk_of_snapshot(const std::string& ref) {
+  std::string disk = catalog::Ref::parse(ref).base;
+  if (disk == ref) {
+    fail(ErrorCode::invalid, "'{0}' names no snapshot; write {0}@NAME, as 'lamella ls' shows", ref);
+  }
+  return disk;
+}
+
+catalog::Snapshot rollback_target(catalog::Transaction& transaction, const std::string& disk,
+                                  const std::string& ref) {
+  catalog::Snapshot target = resolve(transaction, ref).snapshot.value();
+  if (!transaction.find_disk(disk)) {
+    fail(ErrorCode::not_found, "the disk '{0}' is gone; bring it back with 'lamella fork {1} {0}'",
+         disk, ref);
+  }
+  return target;
+}
+
 }  // namespace
+
+std::string unused_name(catalog::Transaction& transaction, const std::string& disk,
+                        std::string_view prefix) {
+  const auto stem = fmt::format("{}@{}{}", disk, prefix,
+                                catalog::name_for_time(std::chrono::system_clock::now()));
+  std::string name = stem;
+  for (int count = 2; transaction.is_used(name); ++count) name = fmt::format("{}-{}", stem, count);
+  return name;
+}
 
 std::vector<TakenSnapshot> take_snapshots(
     Host& host, const std::vector<std::string>& refs,
@@ -226,11 +248,28 @@ std::string save_abandoned(Host& host, const std::string& disk) {
 }
 
 std::optional<std::string> roll_back(Host& host, const std::string& ref, bool discard) {
-  const std::string disk = catalog::Ref::parse(ref).base;
-  if (disk == ref) {
-    fail(ErrorCode::invalid, "'{0}' names no snapshot; write {0}@NAME, as 'lamella ls' shows", ref);
+  return roll_back_to(host, disk_of_snapshot(ref), ref, discard);
+}
+
+std::uint64_t foresee_rollback(Host& host, const std::string& ref) {
+  std::optional<Attachment> attachment;
+  std::uint64_t unsaved = 0;
+  {
+    auto transaction = host.catalog.begin();
+    const std::string disk = disk_of_snapshot(ref);
+    const catalog::Snapshot target = rollback_target(transaction, disk, ref);
+    const Cut cut = cut_for(transaction, disk);
+    inherited_policy(target, ref, cut.disk.policy);
+    attachment = cut.attachment;
+    unsaved = summarize_disk(host, transaction, cut.disk).changed_bytes;
+    for (auto id = cut.disk.parent; id && transaction.names_of(*id).empty();) {
+      const catalog::Snapshot nameless = transaction.snapshot(*id);
+      unsaved += nameless.changed_bytes;
+      id = nameless.parent;
+    }
   }
-  return roll_back_to(host, disk, ref, discard);
+  if (attachment) host.workers.require_no_client(*attachment, kStopTheClient);
+  return unsaved;
 }
 
 std::optional<std::string> roll_back_to(Host& host, const std::string& disk, const std::string& ref,
@@ -241,11 +280,7 @@ std::optional<std::string> roll_back_to(Host& host, const std::string& disk, con
   catalog::Snapshot target;
   {
     auto transaction = host.catalog.begin();
-    target = resolve(transaction, ref).snapshot.value();
-    if (!transaction.find_disk(disk)) {
-      fail(ErrorCode::not_found,
-           "the disk '{0}' is gone; bring it back with 'lamella fork {1} {0}'", disk, ref);
-    }
+    target = rollback_target(transaction, disk, ref);
     cut.emplace(cut_for(transaction, disk));
     if (!discard) cut->name = unused_name(transaction, disk, "before-rollback-");
   }
@@ -256,7 +291,7 @@ std::optional<std::string> roll_back_to(Host& host, const std::string& disk, con
   const auto attachment = std::exchange(cut->attachment, std::nullopt);
   std::optional<LayerFiles::NewLayer> fresh;
   if (attachment) {
-    host.workers.stop(*attachment, {.next_step = "stop the guest or close the client first"});
+    host.workers.stop(*attachment, {.next_step = kStopTheClient});
     fresh.emplace(host.layers);
   }
   std::optional<LayerId> sealed;

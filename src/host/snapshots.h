@@ -15,6 +15,10 @@ struct TakenSnapshot {
   catalog::Snapshot snapshot;
 };
 
+// DISK@ and the prefix and the time, made unique.
+std::string unused_name(catalog::Transaction& transaction, const std::string& disk,
+                        std::string_view prefix);
+
 // Each ref is DISK or DISK@NAME. All the disks are cut at one instant.
 std::vector<TakenSnapshot> take_snapshots(
     Host& host, const std::vector<std::string>& refs,
@@ -41,7 +45,9 @@ std::string save_abandoned(Host& host, const std::string& disk);
 
 // Returns the name under which the abandoned state was saved, unless `discard`.
 std::optional<std::string> roll_back(Host& host, const std::string& ref, bool discard);
-// The same to any snapshot.
+// Refuses as that would. Returns the bytes written since the disk's last named state.
+std::uint64_t foresee_rollback(Host& host, const std::string& ref);
+// A rollback to any snapshot.
 std::optional<std::string> roll_back_to(Host& host, const std::string& disk, const std::string& ref,
                                         bool discard);
 

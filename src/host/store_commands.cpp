@@ -1,5 +1,7 @@
 #include "host/store_commands.h"
 
+#include <set>
+
 #include "catalog/names.h"
 #include "host/attachments.h"
 #include "host/cache.h"
@@ -10,6 +12,7 @@
 #include "host/sweep.h"
 #include "host/upkeep.h"
 #include "store/collector_lock.h"
+#include "store/owners.h"
 
 namespace lamella::host {
 namespace {
@@ -59,6 +62,12 @@ void remove_tenant_here(Host& host, const std::string& tenant, bool force) {
   host.catalog.scrub();
 }
 
+std::set<std::string> disks_in(const std::vector<std::string>& names) {
+  std::set<std::string> disks;
+  for (const std::string& name : names) disks.insert(catalog::Ref::parse(name).base);
+  return disks;
+}
+
 }  // namespace
 
 void set_store(Host& host, const Remote::Change& change) {
@@ -72,6 +81,7 @@ void set_store(Host& host, const Remote::Change& change) {
   host.publisher->wake();
   host.upkeep->evictor.wake();
   host.upkeep->courier.wake();
+  host.upkeep->timetable.check_owners();
 }
 
 void unset_store(Host& host, const Progress& progress) {
@@ -91,11 +101,12 @@ std::vector<store::FoundRef> list_remote(Host& host) {
   return store::list_refs(host.remote->access().link);
 }
 
-void remove_remote(Host& host, const std::vector<std::string>& names) {
+void remove_remote(Host& host, const std::vector<std::string>& names, bool dry_run) {
   require_distinct(names);
   for (const std::string& name : names) store::ref_key(name);
   const StoreAccess store = host.remote->access();
   for (const std::string& name : names) store::require_ref(store.link, name);
+  if (dry_run) return;
   for (const std::string& name : names) {
     {
       auto transaction = host.catalog.begin();
@@ -106,23 +117,26 @@ void remove_remote(Host& host, const std::vector<std::string>& names) {
     }
     store.link.remove(store::ref_key(name));
   }
+  for (const std::string& disk : disks_in(names)) store::open_name_if_unused(store.link, disk);
 }
 
 store::Collected collect_store(Host& host, bool dry_run, const Progress& progress) {
   const StoreAccess store = host.remote->access();
   const std::unique_lock collecting{store.state->collecting, std::try_to_lock};
   if (!collecting) fail(ErrorCode::busy, "this host is collecting already; wait for that");
-  return store::collect(store.link, store.state->pins, dry_run, progress);
+  store::Collected collected = store::collect(store.link, store.state->pins, dry_run, progress);
+  if (!dry_run) store::drop_dead_intents(store.link);
+  return collected;
 }
 
-void forget_host(Host& host, const std::string& name) {
+void forget_host(Host& host, const std::string& name, bool dry_run) {
   catalog::check_name(name);
   const StoreAccess store = host.remote->access();
   if (name == store.state->pins.host()) {
     fail(ErrorCode::invalid,
          "'{}' is this host, which is alive; run 'lamella store unset' to leave", name);
   }
-  if (!store::forget_host(store.link, name)) {
+  if (!store::forget_host(store.link, name, dry_run)) {
     fail(ErrorCode::not_found,
          "the store knows no host '{}'; 'lamella gc --store --dry-run' lists those with pins",
          name);
@@ -148,6 +162,11 @@ PurgedTenant purge(Host& host, const std::string& tenant, bool force, bool dry_r
   if (!dry_run) lock.emplace(store.link, store.state->pins.host());
   purged.in_store = store::purge_tenant(store.link, tenant, dry_run);
   store.state->pins.write(store.link);
+  if (dry_run) return purged;
+  store::drop_dead_intents(store.link);
+  for (const std::string& disk : disks_in(purged.in_store.names)) {
+    if (!store::has_refs_of(store.link, disk)) store.link.remove(store::owner_key(disk));
+  }
   return purged;
 }
 

@@ -13,9 +13,9 @@ void unset_store(Host& host, const Progress& progress);
 
 std::vector<store::FoundRef> list_remote(Host& host);
 // Refuses them all if the store lacks one. What this host has stays.
-void remove_remote(Host& host, const std::vector<std::string>& names);
+void remove_remote(Host& host, const std::vector<std::string>& names, bool dry_run = false);
 store::Collected collect_store(Host& host, bool dry_run, const Progress& progress);
-void forget_host(Host& host, const std::string& name);
+void forget_host(Host& host, const std::string& name, bool dry_run = false);
 
 struct PurgedTenant {
   std::vector<std::string> names;

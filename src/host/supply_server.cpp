@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "host/fetcher.h"
+#include "host/meters.h"
 #include "os/error_code.h"
 #include "os/socket.h"
 
@@ -80,6 +81,8 @@ void SupplyServer::on_readable(std::list<Line>::iterator line) {
       [this, message, socket = line->socket, asked = std::chrono::steady_clock::now()]() mutable {
         if (os::peer_has_closed(socket->get())) return;
         message.cause = supply(message.need, asked);
+        ++meters().cache_misses;
+        if (message.cause == EIO || message.cause == ETIMEDOUT) ++meters().failed_fetches;
         // The worker will ask the next daemon.
         if (message.cause != ECANCELED)
           ::send(socket->get(), &message, sizeof message, MSG_NOSIGNAL);

@@ -28,9 +28,11 @@ void Upkeep::start() {
   courier.wake();
   evictor.wake();
   for (Chore* chore : {&tidier, &evictor, &courier, &hasher_, &sweeper_}) chore->start();
+  timetable.start();
 }
 
 void Upkeep::stop() {
+  timetable.stop();
   for (Chore* chore : {&tidier, &evictor, &courier, &hasher_, &sweeper_}) chore->stop();
 }
 

@@ -3,13 +3,14 @@
 #include <deque>
 
 #include "host/host.h"
+#include "host/timetable.h"
 
 namespace lamella::host {
 
 // The host's background work, but for flattening and publishing. Threads: any.
 class Upkeep {
  public:
-  explicit Upkeep(Host& host) : host_(host) {}
+  explicit Upkeep(Host& host) : timetable(host), host_(host) {}
 
   void note_commit(const catalog::Changes& changes);
   void note_fetched(std::uint64_t bytes, std::uint64_t cache_bytes);
@@ -22,6 +23,7 @@ class Upkeep {
   Chore evictor{"evict", [this](const std::stop_token& stop) { evict(stop); }};
   // Publishes boot packs and drops pins. It may wait for the store.
   Chore courier{"update the store", [this](const std::stop_token&) { update_store(); }};
+  Timetable timetable;
 
  private:
   void look_for_unhashed();

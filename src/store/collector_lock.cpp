@@ -54,11 +54,12 @@ void CollectorLock::release() {
   version_.reset();
 }
 
-bool forget_host(const Link& link, const std::string& host) {
+bool forget_host(const Link& link, const std::string& host, bool dry_run) {
   const bool had_pins = link.exists(kPinsDirectory + host);
-  link.remove(kPinsDirectory + host);
+  if (!dry_run) link.remove(kPinsDirectory + host);
   auto [collection, unchanged] = collection_to_replace(link);
   if (collection.collector != host) return had_pins;
+  if (dry_run) return true;
   collection.collector.clear();
   if (!link.put(kCollectionKey, encode(collection), unchanged)) {
     fail(ErrorCode::busy, "the host '{}' is still collecting, so it is alive; leave it", host);

@@ -26,6 +26,6 @@ class CollectorLock {
 };
 
 // Drops a dead host's pins, and its lock if it has it. False if it had neither.
-bool forget_host(const Link& link, const std::string& host);
+bool forget_host(const Link& link, const std::string& host, bool dry_run = false);
 
 }  // namespace lamella::store

@@ -17,6 +17,7 @@ using Document = nlohmann::json;
 constexpr int kDocumentVersion = 1;
 constexpr int kDeepestDocument = 32;
 constexpr std::size_t kMostStoredLayers = 1024;
+constexpr std::uint64_t kLargestCount = std::uint64_t{1} << 53;
 // The year 10000, in milliseconds.
 constexpr std::int64_t kLatestTime = 253'402'300'800'000;
 
@@ -65,6 +66,13 @@ std::uint64_t size_in(const Document& value) {
 
 std::int64_t time_in(const Document& value) {
   expect_well_formed(value.is_number_unsigned() && value < kLatestTime);
+  return value;
+}
+
+// 0 if it is missing, as in a document from before there were such fields.
+std::uint64_t count_in(const Document& document, const char* key) {
+  const Document value = document.value(key, Document(0U));
+  expect_well_formed(value.is_number_unsigned() && value < kLargestCount);
   return value;
 }
 
@@ -167,7 +175,9 @@ std::string encode(const Ref& ref) {
                  {"size_bytes", ref.size_bytes},
                  {"changed_bytes", ref.changed_bytes},
                  {"created", ref.created},
-                 {"host", ref.host}});
+                 {"host", ref.host},
+                 {"epoch", ref.epoch},
+                 {"serial", ref.serial}});
 }
 
 Ref decode_ref(std::string_view bytes) {
@@ -182,7 +192,51 @@ Ref decode_ref(std::string_view bytes) {
                size_in(document.at("size_bytes")),
                size_in(document.at("changed_bytes")),
                time_in(document.at("created")),
-               document.at("host")};
+               document.at("host"),
+               count_in(document, "epoch"),
+               count_in(document, "serial")};
+  });
+}
+
+std::string encode(const Intent& intent) {
+  return sealed({{"ref", encode(intent.ref)},
+                 {"replaces", intent.replaces ? Document(*intent.replaces) : Document()},
+                 {"epoch", intent.epoch},
+                 {"host", intent.host},
+                 {"batch", intent.batch}});
+}
+
+Intent decode_intent(std::string_view bytes) {
+  return unsealed(bytes, [](const Document& document) {
+    Intent intent{.ref = decode_ref(document.at("ref").get<std::string>()),
+                  .epoch = count_in(document, "epoch"),
+                  .host = document.at("host"),
+                  .batch = document.at("batch")};
+    catalog::Ref::parse(intent.ref.name);
+    catalog::check_name(intent.host);
+    if (!document.at("replaces").is_null()) {
+      intent.replaces = document["replaces"].get<std::string>();
+      expect_well_formed(intent.replaces->find_first_of("\r\n") == std::string::npos);
+    }
+    return intent;
+  });
+}
+
+std::string encode(const Owner& owner) {
+  return sealed({{"nonce", os::random_hex(16)},
+                 {"host", owner.host},
+                 {"released", owner.released},
+                 {"epoch", owner.epoch},
+                 {"settled", owner.settled},
+                 {"first_serial", owner.first_serial}});
+}
+
+Owner decode_owner(std::string_view bytes) {
+  return unsealed(bytes, [](const Document& document) {
+    Owner owner{document.at("host"), document.at("released"), count_in(document, "epoch"),
+                count_in(document, "settled"), count_in(document, "first_serial")};
+    if (!owner.host.empty()) catalog::check_name(owner.host);
+    return owner;
   });
 }
 

@@ -51,6 +51,40 @@ struct Ref {
   std::uint64_t changed_bytes = 0;
   std::int64_t created = 0;
   std::string host;
+  // Its place among the states of its disk: the owner's epoch, then a number that rises on its
+  // host. Both are 0 where that is unknown.
+  std::uint64_t epoch = 0;
+  std::uint64_t serial = 0;
+};
+
+// Who may publish under a disk's name.
+struct Owner {
+  // Empty for any host.
+  std::string host;
+  // It has handed the disk over, and no other host has pulled it yet.
+  bool released = false;
+  // Rises whenever the name changes hands.
+  std::uint64_t epoch = 0;
+  // Intents of earlier epochs than this can no longer take effect.
+  std::uint64_t settled = 0;
+  // The host's snapshots with lower serials were there before it had the name.
+  std::uint64_t first_serial = 0;
+
+  bool admits(const std::string& other) const {
+    return !released && (host.empty() || host == other);
+  }
+};
+
+// A write of a ref that is about to be made.
+struct Intent {
+  Ref ref;
+  // The version that the ref must have. None if it must be absent.
+  std::optional<std::string> replaces;
+  // The owner's, when the writer last looked.
+  std::uint64_t epoch = 0;
+  // The writer, and a batch that it keeps pinned for as long as it may write.
+  std::string host;
+  std::string batch;
 };
 
 // What one host keeps from collection.
@@ -77,13 +111,17 @@ struct Collection {
 std::string encode(const Format& format);
 std::string encode(const Manifest& manifest);
 std::string encode(const Ref& ref);
+std::string encode(const Intent& intent);
 // No two encodings of these are alike, so that a conditional put can tell them apart.
+std::string encode(const Owner& owner);
 std::string encode(const PinList& pins);
 std::string encode(const Collection& collection);
 
 Format decode_format(std::string_view bytes);
 Manifest decode_manifest(std::string_view bytes);
 Ref decode_ref(std::string_view bytes);
+Intent decode_intent(std::string_view bytes);
+Owner decode_owner(std::string_view bytes);
 PinList decode_pins(std::string_view bytes);
 Collection decode_collection(std::string_view bytes);
 

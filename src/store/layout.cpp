@@ -48,11 +48,19 @@ std::string places_key(const StoredLayer& layer, std::uint32_t page) {
 
 std::string boot_key(const StoredLayer& layer) { return layer_unit(layer) + "/boot"; }
 
+std::string owner_key(const std::string& disk) {
+  catalog::check_name(disk);
+  return kOwnersDirectory + disk;
+}
+
+std::string snapshot_refs_directory(const std::string& disk) {
+  return fmt::format("{}snapshots/{}/", kRefsDirectory, disk);
+}
+
 std::string ref_key(const std::string& name) {
   const auto ref = catalog::Ref::parse(name);
-  return ref.snapshot.empty()
-             ? fmt::format("{}names/{}", kRefsDirectory, ref.base)
-             : fmt::format("{}snapshots/{}/{}", kRefsDirectory, ref.base, ref.snapshot);
+  return ref.snapshot.empty() ? fmt::format("{}names/{}", kRefsDirectory, ref.base)
+                              : snapshot_refs_directory(ref.base) + ref.snapshot;
 }
 
 std::optional<std::string> name_in_ref_key(std::string_view key) try {

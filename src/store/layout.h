@@ -19,6 +19,8 @@ inline constexpr const char* kFormatKey = "format";
 inline constexpr const char* kCollectionKey = "collection";
 inline constexpr const char* kRefsDirectory = "refs/";
 inline constexpr const char* kPinsDirectory = "pins/";
+inline constexpr const char* kOwnersDirectory = "owners/";
+inline constexpr const char* kIntentsDirectory = "intents/";
 
 // Ends in '/'.
 std::string space_of(const std::string& tenant);
@@ -31,12 +33,15 @@ inline constexpr std::string_view kPlacesSuffix = ".places";
 std::string places_key(const StoredLayer& layer, std::uint32_t page);
 std::string boot_key(const StoredLayer& layer);
 
+std::string owner_key(const std::string& disk);
 std::string ref_key(const std::string& name);
+std::string snapshot_refs_directory(const std::string& disk);
 // None for a key that is no ref's.
 std::optional<std::string> name_in_ref_key(std::string_view key);
 
 // BATCH-NUMBER, where the batch is one host's random name for one piece of work.
 bool is_unit_id(std::string_view id);
+inline std::string batch_of(const std::string& id) { return id.substr(0, id.find('-')); }
 
 struct Unit {
   enum class Kind : std::uint8_t { layer, manifest, pack };
@@ -49,7 +54,7 @@ struct Unit {
   std::string id;
 
   std::string name() const;
-  std::string batch() const { return id.substr(0, id.find('-')); }
+  std::string batch() const { return batch_of(id); }
   // The object that is written last and deleted first.
   std::string main_key() const { return kind == Kind::layer ? name() + "/0" : name(); }
 };

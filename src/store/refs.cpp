@@ -71,9 +71,9 @@ FoundRef require_ref(const Link& link, const std::string& name) {
   return std::move(*found);
 }
 
-std::vector<FoundRef> list_refs(const Link& link) {
+std::vector<FoundRef> list_refs(const Link& link, const std::string& directory) {
   std::vector<std::string> names;
-  for (const Listed& listed : link.list(kRefsDirectory)) {
+  for (const Listed& listed : link.list(directory)) {
     if (auto name = name_in_ref_key(listed.key)) names.push_back(std::move(*name));
   }
   std::ranges::sort(names);

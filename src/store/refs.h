@@ -25,7 +25,7 @@ std::optional<FoundRef> find_ref(const Link& link, const std::string& name);
 // Throws ErrorCode::not_found in place of none.
 FoundRef require_ref(const Link& link, const std::string& name);
 // By name.
-std::vector<FoundRef> list_refs(const Link& link);
+std::vector<FoundRef> list_refs(const Link& link, const std::string& directory = kRefsDirectory);
 // Checked against the ref.
 Manifest read_manifest(const Link& link, const Ref& ref);
 // Returns a ref for it, of which only the name, kind and host are left to fill in.

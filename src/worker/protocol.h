@@ -111,6 +111,9 @@ struct Reply {
   std::uint64_t stack_digest = 0;
   // For status.
   Counters counters;
+  std::uint32_t padding = 0;
+  // 1 if the disk has one open layer, and that is empty.
+  std::uint32_t unchanged = 0;
 };
 
 // Tells whether a worker reads through the layers that the catalog has for it.

@@ -26,6 +26,11 @@ os::Ownership ownership_in(const Request& request) {
   return {if_set(request.uid), if_set(request.gid), if_set(request.mode)};
 }
 
+bool is_unchanged(const block::Stack& stack) {
+  return stack.open.size() == 1 && stack.open[0]->tree().run_at(0, block::kMostBlocks) ==
+                                       block::Extent{0, block::kMostBlocks};
+}
+
 void expect(bool holds) {
   if (!holds) fail(ErrorCode::invalid, "the worker got a command out of turn; this is a bug");
 }
@@ -306,7 +311,8 @@ Reply Worker::status() {
           .sync_failure = disk_->sync_failure(),
           .frozen_layers = static_cast<std::uint32_t>(disk_->stack().frozen->size()),
           .stack_digest = digest,
-          .counters = governor_->counters()};
+          .counters = governor_->counters(),
+          .unchanged = is_unchanged(disk_->stack()) ? 1U : 0U};
 }
 
 }  // namespace lamella::worker

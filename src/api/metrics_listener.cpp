@@ -1,0 +1,110 @@
+#include "api/metrics_listener.h"
+
+#include <poll.h>
+#include <spdlog/spdlog.h>
+#include <sys/socket.h>
+
+#include "api/exposition.h"
+#include "api/http.h"
+#include "api/metrics.h"
+#include "os/socket.h"
+
+namespace lamella::api {
+namespace {
+
+using namespace std::chrono_literals;
+
+// One more pushes the oldest out, so idle connections cannot keep Prometheus away.
+constexpr std::size_t kMostScrapers = 32;
+// For a scraper to send or take the next bytes.
+constexpr timeval kScraperPatience{.tv_sec = 10};
+
+os::Fd listen_on(const host::TcpAddress& address) {
+  os::Fd socket{::socket(address.socket.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
+  const int yes = 1;
+  if (!socket || ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) != 0 ||
+      ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address.socket), address.length) !=
+          0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0) {
+    fail_errno("cannot serve metrics at {}", address.text);
+  }
+  return socket;
+}
+
+std::string plain_response(unsigned status, const std::string& body,
+                           std::string_view headers = {}) {
+  return response_head(status, "text/plain", body.size(), headers) + body;
+}
+
+std::string respond_to_scraper(host::Host& host, int socket) try {
+  const auto request = read_request(socket, [](std::size_t body_bytes) {
+    if (body_bytes > 0) fail(ErrorCode::invalid, "a scrape has no body; send none");
+  });
+  if (!request) return {};
+  const std::string path = request->target.substr(0, request->target.find('?'));
+  if (path != "/metrics" && path != "/v1/metrics")
+    return plain_response(404, "only metrics are served here; get /metrics\n");
+  if (request->method != "GET")
+    return plain_response(405, "metrics are only read; use GET\n", "Allow: GET\r\n");
+  const std::string text = metrics_text(host);
+  return response_head(200, Exposition::kType, text.size(), {}) + text;
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::invalid) throw;
+  return plain_response(400, error.what() + std::string{"\n"});
+}
+
+void serve_scraper(host::Host& host, int socket) noexcept {
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
+    ::setsockopt(socket, SOL_SOCKET, option, &kScraperPatience, sizeof kScraperPatience);
+  try {
+    const std::string response = respond_to_scraper(host, socket);
+    for (std::string_view rest = response; !rest.empty();) {
+      const ssize_t sent = os::send_with_fds(socket, std::as_bytes(std::span{rest}), {});
+      if (sent <= 0) break;
+      rest.remove_prefix(static_cast<std::size_t>(sent));
+    }
+  } catch (const std::exception& error) {
+    spdlog::debug("a scrape failed: {}", error.what());
+  }
+  ::shutdown(socket, SHUT_RDWR);
+}
+
+}  // namespace
+
+MetricsListener::Scraper::~Scraper() { ::shutdown(socket.get(), SHUT_RDWR); }
+
+MetricsListener::MetricsListener(host::Host& host) : host_(host) {
+  if (!host.settings.metrics_address) return;
+  try {
+    listener_ = listen_on(*host.settings.metrics_address);
+    thread_ = std::jthread{[this](const std::stop_token& stop) { run(stop); }};
+  } catch (const Error& error) {
+    spdlog::error("{}", error.what());
+  }
+}
+
+void MetricsListener::run(const std::stop_token& stop) {
+  const std::stop_callback wake{stop, [this] { ::shutdown(listener_.get(), SHUT_RDWR); }};
+  for (pollfd event{.fd = listener_.get(), .events = POLLIN}; !stop.stop_requested();) {
+    ::poll(&event, 1, -1);
+    scrapers_.remove_if([](const Scraper& one) { return one.done.load(); });
+    os::Fd socket = os::accept_from(listener_.get());
+    if (!socket) {
+      if (errno == EMFILE || errno == ENFILE) std::this_thread::sleep_for(10ms);
+      continue;
+    }
+    if (scrapers_.size() >= kMostScrapers) scrapers_.pop_front();
+    Scraper& scraper = scrapers_.emplace_back(std::move(socket));
+    try {
+      scraper.thread = std::jthread{[this, &scraper] {
+        serve_scraper(host_, scraper.socket.get());
+        scraper.done = true;
+      }};
+    } catch (const std::system_error& error) {
+      spdlog::error("cannot serve a scrape: {}", error.what());
+      scrapers_.pop_back();
+    }
+  }
+}
+
+}  // namespace lamella::api

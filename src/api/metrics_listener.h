@@ -1,0 +1,38 @@
+#pragma once
+#include <atomic>
+#include <list>
+#include <thread>
+
+#include "host/host.h"
+#include "os/fd.h"
+
+namespace lamella::api {
+
+// Serves the metrics, and nothing else, on the TCP address that the settings give, since Prometheus
+// cannot scrape a Unix socket. Without one it does nothing.
+class MetricsListener {
+ public:
+  // Logs a failure to listen, which is no reason to leave the disks without a daemon.
+  explicit MetricsListener(host::Host& host);
+
+ private:
+  struct Scraper {
+    explicit Scraper(os::Fd connection) : socket(std::move(connection)) {}
+    // Hangs up, which ends the thread.
+    ~Scraper();
+
+    os::Fd socket;
+    std::atomic<bool> done = false;
+    std::jthread thread;
+  };
+
+  void run(const std::stop_token& stop);
+
+  host::Host& host_;
+  os::Fd listener_;
+  // Oldest first.
+  std::list<Scraper> scrapers_;
+  std::jthread thread_;
+};
+
+}  // namespace lamella::api
