@@ -1,11 +1,16 @@
 // run, exec, stop and doctor.
 #include <charconv>
+#include <chrono>
+#include <functional>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
+#include "api/delegation.h"
 #include "catalog/names.h"
 #include "cli/command_line.h"
 #include "cli/keeper_process.h"
 #include "cli/output.h"
+#include "os/duration_text.h"
 #include "os/size_text.h"
 #include "vm/host_checks.h"
 #include "vm/keeper_client.h"
@@ -61,24 +66,26 @@ void apply_image_config(const Session& session, const std::string& ref,
   options.variables.insert(options.variables.begin(), variables.begin(), variables.end());
 }
 
+void print_notice(const Session& session, const std::string& text) {
+  const std::string line =
+      session.json ? Json{{"notice", text}}.dump(-1, ' ', false, Json::error_handler_t::replace)
+                   : "lamella: " + printable(text);
+  fmt::print(stderr, "{}\n", line);
+}
+
 vm::BootPlan plan_with_notices(const Session& session, const vm::RunOptions& options) {
-  return vm::plan_boot(options, [&session](const std::string& text) {
-    const std::string line =
-        session.json ? Json{{"notice", text}}.dump(-1, ' ', false, Json::error_handler_t::replace)
-                     : "lamella: " + printable(text);
-    fmt::print(stderr, "{}\n", line);
-  });
+  return vm::plan_boot(options, std::bind_front(print_notice, std::cref(session)));
 }
 
 int run_attended(const Session& session, const std::string& ref, const vm::RunOptions& options,
-                 const vm::CommandOptions& command) {
+                 const vm::GuestCommand& defaults, const vm::GuestCommand& command) {
   const vm::BootPlan plan = plan_with_notices(session, options);
   const vm::DiskTransport transport = plan.vmm->transport(options.on_file);
   GuestDisk disk{session, ref, transport};
   auto machine = plan.boot(disk.directory(), transport);
   disk.record(*machine, {.vmm = options.vmm, .machine = {plan.settings}});
-  const int status = vm::run_to_the_end(*machine, disk.directory(), plan.settings.network,
-                                        vm::defaults_for(command), vm::command_for(command));
+  const int status =
+      vm::run_to_the_end(*machine, disk.directory(), plan.settings.network, defaults, command);
   machine.reset();
   disk.detach();
   return status;
@@ -111,25 +118,65 @@ class CommandFlags {
                              "Who runs the command (default: " + whose + ", or root)")),
         directory_(command.option("--workdir", "DIR",
                                   "Where the command starts (default: " + whose + ", or /)")),
+        timeout_(command.option("--timeout", "TIME", "Kill the command after this long")),
+        delegated_(command.flag(api::kDelegatedFlag, "")),
         words_(
             command.words_after_dashes("the command and its arguments (default: " + words + ")")) {
     command.fails_with(kRunFailed);
   }
 
   vm::CommandOptions parsed() const {
-    vm::guest_environment(variables_);
-    return {words_, variables_, user_.value_or(""), directory_.value_or("")};
+    timeout();
+    std::vector<std::string> variables = variables_;
+    if (delegated_) {
+      std::istringstream listed{os::read_all(api::kVariablesDescriptor)};
+      for (std::string one; std::getline(listed, one, '\0');) variables.push_back(one);
+    }
+    vm::guest_environment(variables);
+    return {words_, variables, user_.value_or(""), directory_.value_or("")};
+  }
+
+  std::optional<std::chrono::milliseconds> timeout() const {
+    if (!timeout_) return std::nullopt;
+    const auto time = parse_duration(*timeout_);
+    if (time.count() == 0) {
+      fail(ErrorCode::invalid, "a timeout of 0 leaves no time; give one such as 30s");
+    }
+    return time;
+  }
+
+  // Has `run` run the command, on the streams and under the limits that the options ask for.
+  int attend(const Session& session, const vm::CommandOptions& options,
+             const std::function<int(const vm::GuestCommand&)>& run) const {
+    bool timed_out = false;
+    vm::GuestCommand command = vm::command_for(options);
+    command.timeout = timeout();
+    command.on_timeout = [&] { timed_out = true; };
+    if (delegated_) {
+      command.error = api::kErrorsDescriptor;
+      command.lifeline = api::kLifelineDescriptor;
+    }
+    const int status = run(command);
+    if (delegated_) {
+      fmt::print(stderr, "{}\n", Json{{"status", status}, {"timed_out", timed_out}}.dump());
+    } else if (timed_out) {
+      print_notice(session, "the command ran out of time and was killed; raise --timeout");
+    }
+    return status;
   }
 
  private:
   const std::vector<std::string>& variables_;
   const std::optional<std::string>& user_;
   const std::optional<std::string>& directory_;
+  const std::optional<std::string>& timeout_;
+  const bool& delegated_;
   const std::vector<std::string>& words_;
 };
 
 void add_run(CommandLine& line) {
   Command& command = line.add("run", "Boot a guest on a disk and run a command in it");
+  command.reads_settings();
   const auto& ref = command.argument("REF", "A disk, or an image or snapshot to use a fork of");
   const auto& detach =
       command.flag("-d,--detach", "Leave the guest running, and print the name of its disk");
@@ -151,8 +198,14 @@ void add_run(CommandLine& line) {
     if (network) options.network = parse_network(*network);
     vm::check_options(options);
     vm::CommandOptions wanted = flags.parsed();
+    if (detach && flags.timeout()) {
+      fail(ErrorCode::invalid, "nothing waits for a detached command; give --timeout to exec");
+    }
     apply_image_config(session, ref, wanted);
-    return (detach ? run_detached : run_attended)(session, ref, options, wanted);
+    if (detach) return run_detached(session, ref, options, wanted);
+    return flags.attend(session, wanted, [&](const vm::GuestCommand& attended) {
+      return run_attended(session, ref, options, vm::defaults_for(wanted), attended);
+    });
   });
 }
 
@@ -161,13 +214,16 @@ void add_exec(CommandLine& line) {
   const auto& disk = command.argument("DISK", "The guest's disk");
   const CommandFlags flags{command, "the guest's", "a shell"};
   command.on_run([&, flags](Session& session) {
-    const vm::GuestCommand wanted = vm::command_for(flags.parsed());
+    const vm::CommandOptions wanted = flags.parsed();
     const Json guest = inspect_ref(session, disk).value("guest", Json());
     if (guest.is_null()) {
       fail(ErrorCode::not_found,
            "no guest of Lamella's runs on '{0}'; start one with 'lamella run {0} --detach'", disk);
     }
-    return vm::run_session(vm::connect_to_keeper(guest["directory"].get<std::string>()), wanted);
+    return flags.attend(session, wanted, [&](const vm::GuestCommand& attended) {
+      return vm::run_session(vm::connect_to_keeper(guest["directory"].get<std::string>()),
+                             attended);
+    });
   });
 }
 
@@ -187,6 +243,7 @@ void add_stop(CommandLine& line) {
 
 void add_doctor(CommandLine& line) {
   Command& command = line.add("doctor", "Say what this host lacks, and how to get it");
+  command.reads_settings();
   command.on_run([](Session& session) {
     session.root.check_format();
     bool healthy = true;

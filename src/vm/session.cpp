@@ -1,7 +1,10 @@
 #include "vm/session.h"
 
+#include <sys/timerfd.h>
+
 #include <array>
 #include <chrono>
+#include <csignal>
 #include <optional>
 
 #include "os/error.h"
@@ -25,6 +28,17 @@ constexpr int kSignalled = 128;
 constexpr std::uint32_t kLargestStatus = 255;
 
 enum class Stage : std::uint8_t { booting, running, syncing, draining };
+
+// Becomes readable after that time.
+os::Fd alarm_in(std::chrono::milliseconds time) {
+  os::Fd timer{::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
+  const itimerspec setting{
+      .it_value = {.tv_sec = time.count() / 1000, .tv_nsec = time.count() % 1000 * 1'000'000}};
+  if (!timer || ::timerfd_settime(timer.get(), 0, &setting, nullptr) != 0) {
+    fail_errno("cannot set the command's timeout");
+  }
+  return timer;
+}
 
 class Session {
  public:
@@ -59,9 +73,13 @@ class Session {
   bool has_backlog() const { return output_.has_backlog() || error_.has_backlog(); }
 
   void wait_and_pump() {
-    std::array events{input_ ? input_->wanted() : pollfd{.fd = -1}, output_.wanted(),
-                      error_.wanted(), pollfd{.fd = signals_.fd(), .events = POLLIN},
-                      channel_.wanted()};
+    std::array events{input_ ? input_->wanted() : pollfd{.fd = -1},
+                      output_.wanted(),
+                      error_.wanted(),
+                      pollfd{.fd = signals_.fd(), .events = POLLIN},
+                      channel_.wanted(),
+                      pollfd{.fd = lifeline_, .events = POLLIN},
+                      pollfd{.fd = alarm_.get(), .events = POLLIN}};
     wait_(events);
     if (input_ && events[0].revents != 0) input_->pump();
     // One at a time: both may be the same pipe, with room for only one write.
@@ -75,6 +93,17 @@ class Session {
       while (const auto number = signals_.next()) forward(*number);
     }
     if (events[4].revents != 0) channel_.transfer();
+    if (events[5].revents != 0) kill();
+    if (events[6].revents != 0) {
+      kill();
+      if (command_.on_timeout) command_.on_timeout();
+    }
+  }
+
+  void kill() {
+    lifeline_ = -1;
+    alarm_ = {};
+    forward(SIGKILL);
   }
 
   void handle(const Frame& frame) {
@@ -103,6 +132,7 @@ class Session {
         expect_frame(stage_ == Stage::running && frame.number() <= kLargestStatus);
         status_ = static_cast<int>(frame.number());
         stage_ = Stage::syncing;
+        alarm_ = {};
         break;
       case FrameKind::synced:
         expect_frame(stage_ == Stage::syncing);
@@ -126,6 +156,7 @@ class Session {
     input_.emplace(channel_, Stream::input,
                    in_background_of(command_.input) ? os::Fd{} : os::duplicate(command_.input));
     stage_ = Stage::running;
+    if (command_.timeout) alarm_ = alarm_in(*command_.timeout);
   }
 
   void forward(int number) {
@@ -163,6 +194,8 @@ class Session {
   std::optional<StreamSender> input_;  // From the launch on.
   StreamReceiver output_;
   StreamReceiver error_;
+  int lifeline_ = command_.lifeline;
+  os::Fd alarm_;
 
   Stage stage_ = Stage::booting;
   int status_ = 0;

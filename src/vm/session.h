@@ -3,7 +3,9 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -27,6 +29,11 @@ struct GuestCommand {
   int input = STDIN_FILENO;
   int output = STDOUT_FILENO;
   int error = STDERR_FILENO;
+  // The command's process group is killed once this is readable,
+  int lifeline = -1;
+  // or once it has run for this long.
+  std::optional<std::chrono::milliseconds> timeout;
+  std::function<void()> on_timeout;
 };
 
 // Whether the command will get a terminal.
