@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "api/command_routes.h"
 #include "api/guest_routes.h"
 #include "api/job_routes.h"
 #include "api/json_values.h"
@@ -33,6 +34,7 @@ const std::vector<Route>& all_routes() {
              listing_routes(),
              disk_routes(),
              guest_routes(),
+             command_routes(),
              space_routes(),
              limit_routes(),
              store_routes(),
