@@ -16,11 +16,11 @@ step() { printf '== %s\n' "$*"; }
 files_named() {
   local pattern=$1
   shift
-  (($# > 0)) || set -- src include examples tests bench scripts
+  (($# > 0)) || set -- src include examples python/lamella tests bench scripts
   find "$@" -type f -name "$pattern" | sort
 }
 
-# Puts the pinned ruff and mypy in build/venv/bin.
+# Puts the pinned ruff and mypy in build/venv/bin, with the libraries whose types the client uses.
 prepare_python_tools() {
   local pins=scripts/lint-requirements.txt
   cmp -s "$pins" build/venv/installed.txt && return

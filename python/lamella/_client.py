@@ -1,0 +1,139 @@
+"""The two clients."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from lamella import results as r
+from lamella._disks import Disks
+from lamella._files import Files
+from lamella._guests import GuestOptions, Guests
+from lamella._jobs import AsyncJob, Job
+from lamella._link import AwaitingLink, BlockingLink, find_root, finish
+from lamella._methods import Awaiting, Blocking, Route
+from lamella._request import Request, get, post
+from lamella._sandbox import AsyncSandbox, Sandbox
+from lamella._upkeep import Publishing, Retention, Space
+from lamella._values import Duration, HostPath, Labels, Ref, seconds
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class _Client(Disks, Files, Guests, Retention, Space, Publishing):
+    _link_type: ClassVar[type[BlockingLink | AwaitingLink]]
+
+    def __init__(
+        self,
+        root: HostPath | None = None,
+        *,
+        autostart: bool | None = None,
+        program: HostPath = "lamella",
+        retry_for: Duration = 30,
+    ) -> None:
+        """Without `root` it takes the CLI's. `program` starts the daemon on demand, unless
+        `autostart` is False or, by default, LAMELLA_NO_AUTOSTART is 1. A call is repeated for
+        `retry_for` while the daemon restarts or is overloaded, where that is safe."""
+        if autostart is None:
+            autostart = os.environ.get("LAMELLA_NO_AUTOSTART") != "1"
+        self._link = self._link_type(find_root(root), autostart, program, seconds(retry_for))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.root)!r})"
+
+    @property
+    def root(self) -> Path:
+        return self._link.root
+
+    @Route
+    def status(self) -> Request[r.Status]:
+        """The daemon, every guest and every attachment, with any trouble."""
+        return get("/v1/status", r.Status)
+
+    @Route
+    def doctor(self) -> Request[r.Health]:
+        """What the host lacks, as the daemon sees it."""
+        return get("/v1/doctor", r.Health)
+
+    @Route
+    def metrics(self) -> Request[str]:
+        """In Prometheus's text format."""
+        return get("/v1/metrics", str)
+
+    @Route
+    def openapi(self) -> Request[str]:
+        """The description of this daemon's API, in YAML."""
+        return get("/v1/openapi.yaml", str)
+
+    @Route
+    def jobs(self) -> Request[list[r.JobState]]:
+        """The long calls that run, and the submitted ones that have ended, without results."""
+        return get("/v1/jobs", list[r.JobState])
+
+    @Route
+    def shutdown(self, *, force: bool = False) -> Request[r.Stopped]:
+        """Tells the daemon to stop. Disks stay attached and guests run on, unless `force`."""
+        return post("/v1/shutdown", r.Stopped, force=force)
+
+
+class AsyncClient(_Client, Awaiting):
+    """A Client whose methods are awaited. Cancelling a task cancels the daemon's work for it."""
+
+    _link_type = AwaitingLink
+
+    def job(self, job_id: str) -> AsyncJob[Any]:
+        """The job of that id, whose result is plain JSON."""
+        return AsyncJob(self._link, job_id, lambda result: result)
+
+    @asynccontextmanager
+    async def sandbox(
+        self,
+        ref: Ref,
+        name: str | None = None,
+        *,
+        labels: Labels | None = None,
+        expire: Duration | None = None,
+        **options: Unpack[GuestOptions],
+    ) -> AsyncIterator[AsyncSandbox]:
+        """As `Client.sandbox`."""
+        sandbox = AsyncSandbox(self, name, options)
+        await sandbox._open(ref, labels, expire)
+        try:
+            yield sandbox
+        finally:
+            await sandbox._close()
+
+
+class Client(_Client, Blocking):
+    """Drives a root's daemon. It holds no connection, so it can be shared and needs no closing."""
+
+    _link_type = BlockingLink
+
+    def job(self, job_id: str) -> Job[Any]:
+        """The job of that id, whose result is plain JSON."""
+        return Job(self._link, job_id, lambda result: result)
+
+    @contextmanager
+    def sandbox(
+        self,
+        ref: Ref,
+        name: str | None = None,
+        *,
+        labels: Labels | None = None,
+        expire: Duration | None = None,
+        **options: Unpack[GuestOptions],
+    ) -> Iterator[Sandbox]:
+        """Forks `ref` for the length of a `with` block. However the block ends, the fork goes with
+        its guest and its snapshots. `expire` has the daemon remove it if this process is killed."""
+        awaited = AsyncClient(self.root)
+        awaited._link = self._link
+        sandbox = Sandbox(awaited, name, options)
+        finish(sandbox._open(ref, labels, expire))
+        try:
+            yield sandbox
+        finally:
+            finish(sandbox._close())
