@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# check-package.sh [PYTEST_ARGUMENT...] installs the last commit on new Debian 12 systems, from its
+# source and from its packages, and follows the manual there.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+((EUID == 0)) || fail "booting a container needs root; run sudo make check-package"
+git diff --quiet HEAD || echo "Only what is committed is built and packed." >&2
+mkdir -p build
+/usr/bin/python3 -m pytest --verbose tests/e2e/check_package.py "$@"

@@ -1,0 +1,95 @@
+"""A new Debian 12 system, booted with its own systemd in a container. It takes root."""
+
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import manual
+from driver import BUILD, tool, wait_until
+
+USER = "newcomer"
+HOME = f"/home/{USER}"
+AUTHORITIES = "etc/ssl/certs/ca-certificates.crt"
+# How this host reaches apt's mirror and pip's index. The container shares its network.
+NETWORK_FILES = ("etc/hosts", "etc/resolv.conf")
+NETWORK_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "PIP_INDEX_URL")
+
+
+def base_archive():
+    archive = BUILD / "fresh-root.tar"
+    if not archive.exists():
+        index = ("Created-By: Packages", "Origin: Debian", "Codename: bookworm", "Component: main")
+        mirror = tool("apt-get", "indextargets", "--format", "$(REPO_URI)", *index).split()[0]
+        partial = archive.with_suffix(".partial.tar")
+        options = ["--variant=minbase", "--include=systemd,dbus,sudo"]
+        tool("mmdebstrap", *options, "bookworm", partial, f"deb {mirror} bookworm main")
+        partial.rename(archive)
+    return archive
+
+
+def unpack(tree):
+    tree.mkdir()
+    tool("tar", "xf", base_archive(), "--numeric-owner", "-C", tree)
+    for name in NETWORK_FILES:
+        shutil.copy(f"/{name}", tree / name)
+    shutil.copy(f"/{AUTHORITIES}", tree / "etc/host-authorities.crt")
+    (tree / "etc/pip.conf").write_text("[global]\ncert = /etc/host-authorities.crt\n")
+    (tree / "etc/apt/apt.conf.d/yes").write_text("APT::Get::Assume-Yes true;\n")
+    (tree / "etc/sudoers.d" / USER).write_text(f"{USER} ALL=(ALL) NOPASSWD: ALL\n")
+    tool("chroot", tree, "useradd", "--create-home", USER)
+
+
+class System:
+    def __init__(self, tree, leader, variables):
+        self.tree = tree
+        self.leader = leader
+        self.variables = {
+            name: os.environ[name] for name in NETWORK_VARIABLES if name in os.environ
+        }
+        self.variables |= variables | {"PATH": "/usr/local/bin:/usr/bin:/usr/sbin"}
+
+    def enter(self, user):
+        """The words before a command that runs in the system, as from a login."""
+        home = "/root" if user == "root" else HOME
+        variables = [f"{name}={value}" for name, value in (self.variables | {"HOME": home}).items()]
+        identity = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
+        inside = ["env", "-i", f"--chdir={home}", *variables, *identity]
+        return ["nsenter", "--all", "--target", str(self.leader), *inside]
+
+    def __call__(self, script, user="root"):
+        """Must succeed. Returns its output."""
+        return tool(*self.enter(user), "bash", "-euc", script, stdin=subprocess.DEVNULL).strip()
+
+    def follow(self, blocks, stand_ins=None, user=USER):
+        manual.run(blocks, stand_ins, self.enter(user), timeout=3600)
+
+    def is_up(self):
+        command = [*self.enter("root"), "systemctl", "is-system-running"]
+        return subprocess.run(command, capture_output=True).stdout in (b"running\n", b"degraded\n")
+
+
+def init_of(container):
+    assert container.poll() is None, "systemd-nspawn has ended"
+    for pid in Path(f"/proc/{container.pid}/task/{container.pid}/children").read_text().split():
+        if Path(f"/proc/{pid}/comm").read_text() == "systemd\n":
+            return int(pid)
+    return None
+
+
+@contextmanager
+def booted(tree, shared, variables):
+    """The directory `shared` is seen at the same path, read-only."""
+    unpack(tree)
+    command = ["systemd-nspawn", "--boot", "--directory", tree, "--console=passive"]
+    command += ["--register=no", "--keep-unit", "--link-journal=no", "--resolv-conf=off"]
+    command += ["--bind=/dev/fuse", f"--bind-ro={shared}"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as container:
+        try:
+            system = System(tree, wait_until(lambda: init_of(container), 120), variables)
+            wait_until(system.is_up, 120)
+            system("apt-get update")
+            yield system
+        finally:
+            container.terminate()
