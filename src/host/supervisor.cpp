@@ -4,6 +4,9 @@
 #include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
+#include <map>
+
 #include "host/attachments.h"
 
 namespace lamella::host {
@@ -39,7 +42,32 @@ void Supervisor::run(const std::stop_token& stop) {
       watched.push_back({.fd = state.process->fd(), .events = POLLIN});
       if (state.lease_holder) watched.push_back({.fd = state.lease_holder->fd(), .events = POLLIN});
     }
+    if (std::ranges::any_of(states, [](const auto& one) { return one.upgrade_at.has_value(); })) {
+      upgrade_one(states);
+      timeout = kRetryMilliseconds;
+    }
     ::poll(watched.data(), watched.size(), timeout);
+  }
+}
+
+// One at a time, so that a worker that dies meanwhile does not wait for all of them.
+void Supervisor::upgrade_one(const std::vector<Workers::State>& states) {
+  const auto now = std::chrono::steady_clock::now();
+  // The one that has been due longest, or those that keep being put off would starve the rest.
+  std::multimap<std::chrono::steady_clock::time_point, const Attachment*> due;
+  for (const auto& state : states) {
+    if (state.upgrade_at && *state.upgrade_at <= now)
+      due.emplace(*state.upgrade_at, &state.attachment);
+  }
+  for (const auto& [since, attachment] : due) {
+    const auto guard = host_.locks.try_lock(attachment->name);
+    if (!guard || !host_.workers.state_of(*attachment)) continue;
+    try {
+      host_.workers.upgrade(*attachment);
+    } catch (const std::exception& error) {
+      host_.workers.report_failure(*attachment, error.what());
+    }
+    return;
   }
 }
 

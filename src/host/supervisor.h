@@ -1,11 +1,13 @@
 #pragma once
 #include <thread>
+#include <vector>
 
 #include "host/host.h"
 
 namespace lamella::host {
 
-// A thread that replaces workers that die, and ends attachments whose lease holder has ended.
+// A thread that replaces workers that die or are outdated, and ends attachments whose lease holder
+// has ended.
 class Supervisor {
  public:
   explicit Supervisor(Host& host)
@@ -14,6 +16,7 @@ class Supervisor {
  private:
   void run(const std::stop_token& stop);
   void attend(const Workers::State& state, bool lease_is_over);
+  void upgrade_one(const std::vector<Workers::State>& states);
 
   Host& host_;
   std::jthread thread_;

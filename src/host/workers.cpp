@@ -1,11 +1,14 @@
 #include "host/workers.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <csignal>
+#include <thread>
 
 #include "host/directory_mount.h"
 #include "host/file_mount.h"
@@ -28,6 +31,8 @@ constexpr auto kRestAfterStart = 50ms;
 constexpr auto kRestAfterFailure = 2s;
 // From a worker's sockets closing to its process being gone.
 constexpr auto kDyingTime = 2s;
+// For a start or a stop in which the worker dies.
+constexpr int kMostTries = 3;
 
 std::int64_t number_of(const Attachment& attachment) {
   return static_cast<std::int64_t>(attachment.id);
@@ -43,6 +48,18 @@ ino_t inode_at(const os::Path& path) {
 
 std::shared_ptr<const os::Process> shared(std::optional<os::Process> process) {
   return process ? std::make_shared<const os::Process>(std::move(*process)) : nullptr;
+}
+
+// A worker accepts each client in a child, which has a moment to finish (transport/doorway.h). A
+// worker cannot leave its process group, so this is the end of all that it has started.
+void end_children_of(pid_t worker) {
+  const auto deadline = std::chrono::steady_clock::now() + 100ms;
+  for (; worker > 1 && ::kill(-worker, 0) == 0; std::this_thread::sleep_for(1ms)) {
+    if (std::chrono::steady_clock::now() < deadline) continue;
+    const auto namesake = os::Process::find(worker);
+    if (!namesake || namesake->ends_within(0ms)) ::kill(-worker, SIGKILL);
+    return;
+  }
 }
 
 std::optional<os::Process> holder_of(const std::optional<catalog::Lease>& lease) {
@@ -94,12 +111,41 @@ void Workers::ensure_running(const Attachment& attachment) {
     if (!process->ends_within(0ms)) return;
     if (is_embedded(attachment)) refuse_to_replace(attachment);
     spdlog::warn("'{}': its worker (pid {}) ended with status {}; replacing it", attachment.name,
-                 process->pid(), process->wait());
+                 process->pid(), reap(entry, *process));
     publish(entry, std::nullopt);
   }
   auto adopted = entry.listener ? std::nullopt : adopt(entry);
   if (!adopted && !entry.listener && is_embedded(attachment)) refuse_to_replace(attachment);
-  publish(entry, adopted ? std::move(*adopted) : start(entry));
+  const bool may_be_outdated = adopted && !is_embedded(attachment);
+  publish(entry, adopted ? std::move(*adopted) : start_despite_deaths(entry));
+  if (!may_be_outdated) return;
+  schedule_upgrade(entry, 0s);
+  ::eventfd_write(changes_.get(), 1);
+}
+
+// Clients are waiting, so one more kill is no reason to rest.
+os::Process Workers::start_despite_deaths(Entry& entry) {
+  for (int tries = 1;; ++tries) {
+    try {
+      return start(entry);
+    } catch (const worker::Unreachable&) {
+      if (tries == kMostTries || is_embedded(entry.state.attachment)) throw;
+    }
+  }
+}
+
+int Workers::reap(Entry& entry, const os::Process& process) noexcept {
+  const int status = process.wait();
+  entry.crashed = status > 0 && status != 128 + SIGKILL;
+  end_children_of(process.pid());
+  return status;
+}
+
+// Their clients may have left, which only a worker can tell.
+bool Workers::has_connections(const Entry& entry) {
+  std::array<pollfd, 2> ends{{{.fd = entry.vault.first.get(), .events = POLLIN},
+                              {.fd = entry.vault.second.get(), .events = POLLIN}}};
+  return ::poll(ends.data(), ends.size(), 0) > 0;
 }
 
 void Workers::report_failure(const Attachment& attachment, const std::string& error) {
@@ -114,9 +160,9 @@ void Workers::report_failure(const Attachment& attachment, const std::string& er
 std::optional<os::Process> Workers::adopt(Entry& entry) try {
   const Attachment& attachment = entry.state.attachment;
   Client client = client_for(attachment);
-  const auto reply = client.call({.command = Command::share_transport}, {}, Client::kPrompt);
+  client.call({.command = Command::share_transport}, {}, Client::kPrompt);
   auto descriptors = client.take_descriptors();
-  auto process = os::Process::find(static_cast<pid_t>(reply.pid));
+  auto process = os::Process::find(client.worker_pid());
   if (!process || descriptors.size() < 2) return std::nullopt;
   if (is_embedded(attachment)) process = embedded_process(attachment, descriptors[0].get());
 
@@ -130,6 +176,7 @@ std::optional<os::Process> Workers::adopt(Entry& entry) try {
   if (on_serving) on_serving(client);
   entry.listener = std::move(descriptors[0]);
   entry.state_file = std::move(descriptors[1]);
+  if (descriptors.size() >= 4) entry.vault = {std::move(descriptors[2]), std::move(descriptors[3])};
   entry.socket_inode = inode_at(attachment.path);
   return process;
 } catch (const worker::Unreachable&) {
@@ -161,10 +208,20 @@ void Workers::listen(Entry& entry) {
   entry.listener = mount_file(root_, attachment);
 }
 
+std::vector<int> Workers::transport_descriptors(Entry& entry) {
+  const Attachment& attachment = entry.state.attachment;
+  if (!entry.state_file) entry.state_file = os::make_memory_file("lamella-transport", 0);
+  std::vector fds{entry.listener.get(), entry.state_file.get()};
+  if (is_file(attachment) || is_embedded(attachment)) return fds;
+  if (!entry.vault.first) entry.vault = os::connected_pair(SOCK_SEQPACKET);
+  fds.insert(fds.end(), {entry.vault.first.get(), entry.vault.second.get()});
+  return fds;
+}
+
 os::Process Workers::start(Entry& entry) {
   const Attachment& attachment = entry.state.attachment;
   if (!entry.listener) listen(entry);
-  if (!entry.state_file) entry.state_file = os::make_memory_file("lamella-transport", 0);
+  const std::vector<int> transport = transport_descriptors(entry);
 
   const catalog::Disk disk = [&] {
     auto transaction = catalog_.begin();
@@ -187,35 +244,39 @@ os::Process Workers::start(Entry& entry) {
   // Connected before the worker exists, so that it sees our death at any point and ends too.
   Client client = client_for(attachment);
   const bool embedded = is_embedded(attachment);
-  auto process = embedded
-                     ? hand_over(entry, control.get())
-                     : os::Process::spawn({.arguments = {os::companion_program("lamella-worker"),
-                                                         attachment.name, os::log_style().word()},
-                                           .descriptors = {-1, -1, STDERR_FILENO, control.get()},
-                                           .directory = "/",
-                                           .environment = std::vector<std::string>{},
-                                           .own_session = true});
+  // Before it runs: if the file is replaced in between, the worker looks older than it is.
+  const std::uint64_t program = embedded ? 0 : installed_program();
+  auto process =
+      embedded ? hand_over(entry, control.get())
+               : os::Process::spawn({.arguments = {os::companion_program(worker::kProgramName),
+                                                   attachment.name, os::log_style().word()},
+                                     .descriptors = {-1, -1, STDERR_FILENO, control.get()},
+                                     .directory = "/",
+                                     .environment = std::vector<std::string>{},
+                                     .own_session = true});
   control = {};
   OnExit undo{[&] {
     process.signal(SIGKILL);
-    if (!embedded) process.wait();
+    if (!embedded) reap(entry, process);
   }};
 
   stage(client, stack);
   for (const auto& layer : {disk.live_layer, disk.next_layer}) {
     if (layer) stage(client, *layer);
   }
-  client.call({.command = Command::serve,
-               .value = disk.size_bytes,
-               .transport = embedded ? worker::Transport::library
-                                     : worker::transport_named(attachment.transport),
-               .unsafe_cache = attachment.unsafe_cache,
-               .name = decltype(worker::Request::name){attachment.name},
-               .uid = attachment.ownership.user.value_or(worker::Request::kUnset),
-               .gid = attachment.ownership.group.value_or(worker::Request::kUnset),
-               .mode = attachment.ownership.mode.value_or(worker::Request::kUnset),
-               .limits = limits},
-              {entry.listener.get(), entry.state_file.get()});
+  client.call_with({.command = Command::serve,
+                    .value = disk.size_bytes,
+                    .transport = embedded ? worker::Transport::library
+                                          : worker::transport_named(attachment.transport),
+                    .unsafe_cache = attachment.unsafe_cache,
+                    .name = decltype(worker::Request::name){attachment.name},
+                    .uid = attachment.ownership.user.value_or(worker::Request::kUnset),
+                    .gid = attachment.ownership.group.value_or(worker::Request::kUnset),
+                    .mode = attachment.ownership.mode.value_or(worker::Request::kUnset),
+                    .limits = limits,
+                    .program = program,
+                    .after_crash = entry.crashed ? 1U : 0U},
+                   transport);
   if (on_serving) on_serving(client);
   undo.dismiss();
   return process;
@@ -262,6 +323,24 @@ std::optional<worker::Reply> Workers::stop(const Attachment& attachment, const S
   if (is_embedded(attachment)) return stop_embedded(attachment, how);
   if (is_file(attachment)) release_file(attachment, how);
   Entry& entry = entry_of(attachment);
+  std::optional<worker::Reply> last;
+  // Connections outlive a worker, so only a living one can say that there is no client.
+  const auto may_have_client = [&] { return !how.force && !last && has_connections(entry); };
+  for (int tries = 0; tries == 0 || may_have_client(); ++tries) {
+    if (tries == kMostTries) refuse_for_client(attachment, how.next_step);
+    if (may_have_client()) connect(attachment);
+    last = stop_process(entry, how);
+  }
+  if (!is_file(attachment)) {
+    // This drops any client that a killed worker has left, and what it had yet to write.
+    entry.vault = {};
+    entry.state_file = {};
+  }
+  return last;
+}
+
+std::optional<worker::Reply> Workers::stop_process(Entry& entry, const Stop& how) {
+  const Attachment& attachment = entry.state.attachment;
   const auto process =
       entry.state.process ? entry.state.process : shared(find_unadopted(attachment));
   if (!process) return std::nullopt;
@@ -279,7 +358,7 @@ std::optional<worker::Reply> Workers::stop(const Attachment& attachment, const S
     if (error.code() == ErrorCode::busy && !how.force) refuse_for_client(attachment, how.next_step);
     throw;
   }
-  process->wait();
+  reap(entry, *process);
   // If the attachment outlives the caller's lock on its name, the supervisor starts another.
   publish(entry, std::nullopt);
   return last;
@@ -298,7 +377,8 @@ void Workers::refuse_for_client(const Attachment& attachment, const std::string&
        next_step);
 }
 
-void Workers::require_no_client(const Attachment& attachment, const std::string& next_step) const {
+void Workers::require_no_client(const Attachment& attachment, const std::string& next_step) {
+  if (has_connections(entry_of(attachment))) ensure_running(attachment);
   const auto status = ask_status(attachment);
   if (status && status->clients > 0) refuse_for_client(attachment, next_step);
 }
@@ -338,6 +418,7 @@ void Workers::publish(Entry& entry, std::optional<os::Process> process) {
   const std::scoped_lock lock{mutex_};
   entry.state.process = shared(std::move(process));
   entry.state.error.clear();
+  entry.state.upgrade_at.reset();
   entry.state.next_try = std::chrono::steady_clock::now() + kRestAfterStart;
   ::eventfd_write(changes_.get(), 1);
 }

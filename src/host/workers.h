@@ -17,8 +17,8 @@ using catalog::Attachment;
 // Whether its worker is a thread of the process that holds its lease.
 bool is_embedded(const Attachment& attachment);
 
-// The worker of each attachment. It holds each transport's socket too, so that a client that
-// connects while a worker is being replaced waits rather than fails.
+// The worker of each attachment. It holds each transport's listener, state file and vault too, so
+// that clients only wait while a worker is being replaced.
 //
 // Threads: any. A call that names an attachment needs that name's lock, unless it is const. Calls
 // throw Error.
@@ -33,6 +33,8 @@ class Workers {
     // Why the supervisor's last try failed.
     std::string error;
     std::chrono::steady_clock::time_point next_try;
+    // When to call upgrade(), for a worker that may run another program than ours.
+    std::optional<std::chrono::steady_clock::time_point> upgrade_at;
   };
 
   struct Stop {
@@ -61,6 +63,9 @@ class Workers {
 
   // Adopts or starts a worker, unless one runs.
   void ensure_running(const Attachment& attachment);
+  // Replaces an adopted worker if its program is not the installed one, unless a client would
+  // notice.
+  void upgrade(const Attachment& attachment);
   // A connection to a worker that has just answered, with that answer.
   std::pair<worker::Client, worker::Reply> connect(const Attachment& attachment);
   // Sends frozen layers ahead of a serve or a restack.
@@ -71,7 +76,7 @@ class Workers {
   // one.
   std::optional<worker::Reply> stop(const Attachment& attachment, const Stop& how);
   // Throws as stop() would if a client is connected.
-  void require_no_client(const Attachment& attachment, const std::string& next_step) const;
+  void require_no_client(const Attachment& attachment, const std::string& next_step);
 
   // Whether it is embedded and its worker has gone, which ends it. Needs its name's lock.
   bool has_let_go(const Attachment& attachment) const;
@@ -93,6 +98,10 @@ class Workers {
     State state;
     os::Fd listener;
     os::Fd state_file;
+    // For a socket: see transport/vault.h.
+    std::pair<os::Fd, os::Fd> vault;
+    // The last worker ended by a fault of its own.
+    bool crashed = false;
     // Tells our socket from another that has since taken its path.
     ino_t socket_inode = 0;
   };
@@ -103,9 +112,19 @@ class Workers {
   void listen(Entry& entry);
   void release_file(const Attachment& attachment, const Stop& how);
   os::Process start(Entry& entry);
+  os::Process start_despite_deaths(Entry& entry);
+  static std::vector<int> transport_descriptors(Entry& entry);
+  std::optional<worker::Reply> stop_process(Entry& entry, const Stop& how);
+  static int reap(Entry& entry, const os::Process& process) noexcept;
+  static bool has_connections(const Entry& entry);
   void publish(Entry& entry, std::optional<os::Process> process);
   [[noreturn]] static void refuse_for_client(const Attachment& attachment,
                                              const std::string& next_step);
+
+  // In worker_upgrades.cpp.
+  static std::uint64_t installed_program();
+  bool retire(const Attachment& attachment, const worker::Reply& status) const;
+  void schedule_upgrade(Entry& entry, std::optional<std::chrono::seconds> delay);
 
   // In embedded_workers.cpp.
   static os::Process embedded_process(const Attachment& attachment, int handover);

@@ -9,6 +9,12 @@
 
 namespace lamella::transport {
 
+// A SOCK_SEQPACKET pair: see vault.h.
+struct VaultEnds {
+  int front = -1;
+  int back = -1;
+};
+
 // What a transport is given. All of it outlives the server.
 struct Endpoint {
   os::EventLoop& loop;
@@ -23,10 +29,15 @@ struct Endpoint {
   bool unsafe_cache = false;
   // What a FUSE file starts with.
   os::Ownership ownership;
+  // Connections outlive the server for as long as somebody holds this and the state file.
+  VaultEnds vault;
+  // The last worker ended by a fault of its own, and not by a kill.
+  bool after_crash = false;
 };
 
 // Serves one device on one socket, on the loop's thread. Nothing that a client sends may throw out
-// of it or stop it. Destroy it only after stop() has called back.
+// of it or stop it. It carries on with the connections that an earlier server left in the endpoint,
+// however that one ended. Destroy it only after stop() has called back.
 class Server {
  public:
   virtual ~Server() = default;

@@ -1,14 +1,22 @@
 #include "worker/client.h"
 
+#include <fcntl.h>
 #include <poll.h>
 
 #include "os/socket.h"
 
 namespace lamella::worker {
 
-Client::Client(const os::Path& socket, std::string name)
-    : socket_(os::connect_to(socket, SOCK_SEQPACKET)), name_(std::move(name)) {
+Client::Client(const os::Path& socket, std::string name) : name_(std::move(name)) {
+  try {
+    // Or we would wait for ever once the backlog of a stopped worker is full.
+    socket_ = os::connect_to(socket, SOCK_SEQPACKET | SOCK_NONBLOCK);
+  } catch (const Error& error) {
+    if (error.system_error() == EAGAIN) throw silent();
+    throw;
+  }
   if (!socket_) throw gone();
+  ::fcntl(socket_.get(), F_SETFL, 0);
 }
 
 void Client::begin(const Request& request, std::initializer_list<int> fds) {
@@ -23,10 +31,7 @@ Reply Client::call_with(const Request& request, std::span<const int> fds) {
 Reply Client::end(std::chrono::milliseconds patience) {
   pollfd event{.fd = socket_.get(), .events = POLLIN};
   if (TEMP_FAILURE_RETRY(::poll(&event, 1, static_cast<int>(patience.count()))) == 0) {
-    throw Unreachable{
-        ErrorCode::failed,
-        fmt::format("the worker of '{}' does not answer; try again, or detach it with --force",
-                    name_)};
+    throw silent();
   }
   received_.clear();
   const auto reply = receive<Reply>(socket_.get(), received_);
@@ -36,6 +41,12 @@ Reply Client::end(std::chrono::milliseconds patience) {
 }
 
 pid_t Client::worker_pid() const { return os::peer_of(socket_.get()).pid; }
+
+Unreachable Client::silent() const {
+  return {ErrorCode::failed,
+          fmt::format("the worker of '{}' does not answer; try again, or detach it with --force",
+                      name_)};
+}
 
 Unreachable Client::gone() const {
   return {ErrorCode::failed,

@@ -41,6 +41,7 @@ class Client {
   std::vector<os::Fd> take_descriptors() { return std::move(received_); }
 
  private:
+  Unreachable silent() const;
   Unreachable gone() const;
 
   os::Fd socket_;

@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include "os/confinement.h"
 #include "os/files.h"
 
@@ -62,6 +64,14 @@ void allow_itself(os::Confinement& calls) {
   calls.allow_if(SCMP_SYS(tgkill), argument_is(0, static_cast<scmp_datum_t>(::getpid())));
 }
 
+// See transport/doorway.h. The child has the same filter, and cannot leave our process group, which
+// the daemon ends after us.
+void allow_accepting_child(os::Confinement& calls) {
+  calls.allow({SCMP_SYS(vfork), SCMP_SYS(wait4)});
+  // Where there is no vfork call.
+  calls.allow_if(SCMP_SYS(clone), argument_is(0, CLONE_VM | CLONE_VFORK | SIGCHLD));
+}
+
 }  // namespace
 
 void confine(Transport transport) {
@@ -75,6 +85,7 @@ void confine(Transport transport) {
   allow_sockets(calls);
   allow_waiting(calls);
   allow_itself(calls);
+  if (has_vault(transport)) allow_accepting_child(calls);
   calls.enter();
 }
 

@@ -90,6 +90,7 @@ void Governor::admit_in_turn(Clock::time_point now) {
 }
 
 void Governor::admit(Passage& passage) {
+  if (paused_) return;
   if ((budget_.is_limited() || !stalled_.empty() || host_is_full_) && lacks_room(passage))
       [[unlikely]] {
     stall(passage);

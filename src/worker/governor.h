@@ -34,6 +34,8 @@ class Governor final : public block::Device {
   void set_limits(const Limits& limits);
   // For the end: from now on nothing waits here, and what lacks space fails.
   void give_up();
+  // For a hand-over: no further request reaches the disk, or ever finishes.
+  void pause() { paused_ = true; }
 
   // All that was written before a mark was taken has become durable.
   std::uint64_t mark() const { return counters_.writes.bytes; }
@@ -79,6 +81,7 @@ class Governor final : public block::Device {
   std::vector<Passage*> stalled_;
   bool host_is_full_ = false;
   bool giving_up_ = false;
+  bool paused_ = false;
   std::optional<Clock::time_point> stalled_since_;
   Clock::time_point next_retry_;
 

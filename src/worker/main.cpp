@@ -5,7 +5,9 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
+#include <cstdio>
 #include <cstdlib>
+#include <string_view>
 
 #include "os/log_sink.h"
 #include "os/signals.h"
@@ -52,13 +54,17 @@ void run() {
   worker::Worker worker{
       loop, os::Fd{worker::kControlDescriptor}, {make_server, log, end_process, worker::confine}};
   const auto watch = loop.watch(termination.get(), EPOLLIN | EPOLLONESHOT,
-                                [&](std::uint32_t) { worker.shut_down(); });
+                                [&](std::uint32_t) { worker.hand_over(); });
   loop.run();
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
+  if (argc == 2 && std::string_view{argv[1]} == worker::kHandoverVersionFlag) {
+    std::printf("%u\n", worker::kHandoverVersion);
+    return 0;
+  }
   if (argc < 2 || !is_listening(worker::kControlDescriptor)) {
     std::fputs("lamella-worker is started by the daemon; use 'lamella attach'\n", stderr);
     return 2;

@@ -17,18 +17,25 @@
 namespace lamella::worker {
 
 inline constexpr std::uint32_t kProtocolVersion = 1;
+// Workers of the same number can take each other's connections over. It changes with the layout of
+// any transport's state file or vault.
+inline constexpr std::uint32_t kHandoverVersion = 1;
+inline constexpr const char* kProgramName = "lamella-worker";
+// With this alone, the program prints that number.
+inline constexpr const char* kHandoverVersionFlag = "--handover-version";
 // A worker starts with its control socket listening here.
 inline constexpr int kControlDescriptor = 3;
 
 enum class Command : std::uint32_t {
   status = 1,
-  // Replies with the transport's listener and state file.
+  // Replies with the transport's listener and state file, and its vault if it has one.
   share_transport = 2,
   // Stage layer `value` for this connection's next serve, cut or restack, oldest first. They carry
   // the data and map files; a lazy layer also its presence, and an open one its working state.
   add_frozen = 3,
   add_open = 4,
-  // Starts serving `value` bytes. Carries the listener and the state file.
+  // Starts serving `value` bytes. Carries the listener and the state file, and for a socket
+  // the two ends of the vault.
   serve = 5,
   // Holds changes back until the cut, or for `value` milliseconds at most.
   hold = 6,
@@ -47,9 +54,16 @@ enum class Command : std::uint32_t {
   // Replies with a file of those reads: pairs of u64, the first block and the one after the last.
   end_trace = 14,
   limit = 15,
+  // Exits, and leaves the connections and their requests to the next worker.
+  hand_over = 16,
 };
 
 enum class Transport : std::uint8_t { vhost_user = 1, nbd = 2, file = 3, library = 4 };
+
+// Whether its clients connect to a socket, and so have descriptors to be kept.
+constexpr bool has_vault(Transport transport) {
+  return transport == Transport::vhost_user || transport == Transport::nbd;
+}
 
 // "vhost-user", "nbd", "file" or "library".
 std::string_view name_of(Transport transport);
@@ -86,6 +100,9 @@ struct Request {
   std::uint32_t padding = 0;
   // For serve and limit.
   Limits limits;
+  // For serve: how the daemon knows the worker's program file, and 1 if the last worker crashed.
+  std::uint64_t program = 0;
+  std::uint64_t after_crash = 0;
 };
 
 struct Reply {
@@ -111,7 +128,8 @@ struct Reply {
   std::uint64_t stack_digest = 0;
   // For status.
   Counters counters;
-  std::uint32_t padding = 0;
+  std::uint64_t program = 0;
+  std::uint32_t handover_version = 0;
   // 1 if the disk has one open layer, and that is empty.
   std::uint32_t unchanged = 0;
 };

@@ -13,6 +13,8 @@ namespace {
 
 // Enough to keep a device busy with cold reads beside a sync.
 constexpr std::size_t kMostThreads = 16;
+// What takes longer, such as a fetch, starts again in the next worker.
+constexpr std::chrono::seconds kLongestDrain{1};
 
 Reply failure(const std::exception& error) {
   return {
@@ -118,7 +120,7 @@ void Worker::dispatch(const Peer& peer, const Request& request, std::vector<os::
       send(socket, status());
       return;
     case Command::share_transport:
-      send(socket, status(), std::array{listener_.get(), state_file_.get()});
+      share_transport(socket);
       return;
     case Command::cut:
       cut(*peer);
@@ -134,6 +136,9 @@ void Worker::dispatch(const Peer& peer, const Request& request, std::vector<os::
         fail(ErrorCode::busy, "a client is connected to '{}'", name_);
       }
       shut_down(peer, request.value != 0);
+      return;
+    case Command::hand_over:
+      hand_over(peer, false);
       return;
     case Command::serve:
       serve(*peer, request, std::move(fds));
@@ -216,11 +221,18 @@ void Worker::add_layer(const Peer& peer, const Request& request, std::vector<os:
 }
 
 void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd> fds) {
-  expect(!disk_ && fds.size() == 2);
+  expect(!disk_ && (fds.size() == 2 || fds.size() == 4));
   home_.confine(request.transport);
   name_ = request.name.view();
   listener_ = std::move(fds[0]);
   state_file_ = std::move(fds[1]);
+  if (fds.size() == 4) {
+    vault_ = {std::move(fds[2]), std::move(fds[3])};
+  } else if (has_vault(request.transport)) {
+    // This daemon is too old to hold one, but the next will ask for it.
+    vault_ = os::connected_pair(SOCK_SEQPACKET);
+  }
+  program_ = request.program;
   disk_.emplace(pool_, request.value,
                 block::Stack{std::make_shared<const block::FrozenLayers>(
                                  std::exchange(peer.staged_frozen, {})),
@@ -230,9 +242,15 @@ void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd>
                     Governor::Surroundings{[this] { return os::free_bytes_at(space_probe_.get()); },
                                            [this] { return server_->clients() > 0; }, home_.log});
   governor_->set_limits(request.limits);
-  const transport::Endpoint endpoint{
-      loop_, *governor_,           listener_.get(),      state_file_.get(),
-      name_, request.unsafe_cache, ownership_in(request)};
+  const transport::Endpoint endpoint{loop_,
+                                     *governor_,
+                                     listener_.get(),
+                                     state_file_.get(),
+                                     name_,
+                                     request.unsafe_cache,
+                                     ownership_in(request),
+                                     {vault_.first.get(), vault_.second.get()},
+                                     request.after_crash != 0};
   server_ = home_.make_server(request.transport, endpoint);
   control_watch_.set_events(EPOLLIN);
 }
@@ -294,10 +312,39 @@ void Worker::shut_down(const Peer& requester, bool flush) {
   disk_->release();
   supply_line_.close();
   governor_->give_up();
-  server_->stop([this, requester, flush] {
-    final_flush_ = std::make_unique<FinalFlush>(*this, requester);
-    flush ? disk_->submit(*final_flush_) : final_flush_->finish(block::IoStatus::ok);
+  server_->stop([this, requester, flush] { end(requester, flush); });
+}
+
+// To exit at once would be as safe for the requests. But nobody would hear if a sync failed.
+void Worker::hand_over(const Peer& requester, bool flush) {
+  if (std::exchange(stopping_, true)) return;
+  if (!server_) {
+    home_.end(true);
+    return;
+  }
+  governor_->pause();
+  disk_->release();
+  end_once_idle(requester, flush, Clock::now() + kLongestDrain);
+}
+
+void Worker::end_once_idle(const Peer& requester, bool flush, Clock::time_point deadline) {
+  if (disk_->idle() || Clock::now() >= deadline) {
+    end(requester, flush);
+    return;
+  }
+  next_look_.emplace(loop_, std::chrono::milliseconds{1}, [this, requester, flush, deadline] {
+    end_once_idle(requester, flush, deadline);
   });
+}
+
+void Worker::end(const Peer& requester, bool flush) {
+  final_flush_ = std::make_unique<FinalFlush>(*this, requester);
+  flush ? disk_->submit(*final_flush_) : final_flush_->finish(block::IoStatus::ok);
+}
+
+void Worker::share_transport(int socket) {
+  const std::array fds{listener_.get(), state_file_.get(), vault_.first.get(), vault_.second.get()};
+  send(socket, status(), std::span{fds}.first(vault_.first ? 4 : 2));
 }
 
 Reply Worker::status() {
@@ -312,6 +359,8 @@ Reply Worker::status() {
           .frozen_layers = static_cast<std::uint32_t>(disk_->stack().frozen->size()),
           .stack_digest = digest,
           .counters = governor_->counters(),
+          .program = program_,
+          .handover_version = kHandoverVersion,
           .unchanged = is_unchanged(disk_->stack()) ? 1U : 0U};
 }
 

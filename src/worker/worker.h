@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "block/disk.h"
 #include "os/event_loop.h"
@@ -35,6 +36,8 @@ class Worker {
 
   // Drops the clients, flushes, and ends.
   void shut_down() { shut_down(nullptr, true); }
+  // Flushes and ends, but leaves the clients to the next worker. Home::end must end the process.
+  void hand_over() { hand_over(nullptr, true); }
   bool idle() const { return !disk_ || disk_->idle(); }
 
  private:
@@ -60,6 +63,10 @@ class Worker {
   void await_seal(const Peer& peer);
   void send_trace(int socket);
   void shut_down(const Peer& requester, bool flush);
+  void hand_over(const Peer& requester, bool flush);
+  void end_once_idle(const Peer& requester, bool flush, Clock::time_point deadline);
+  void end(const Peer& requester, bool flush);
+  void share_transport(int socket);
   Reply status();
 
   os::EventLoop& loop_;
@@ -72,6 +79,8 @@ class Worker {
   std::string name_;
   os::Fd listener_;
   os::Fd state_file_;
+  std::pair<os::Fd, os::Fd> vault_;
+  std::uint64_t program_ = 0;
   SupplyLine supply_line_{loop_, home_.log};
   // The newest open layer's working state, to ask how much its file system has free.
   os::Fd space_probe_;
@@ -82,6 +91,7 @@ class Worker {
   std::optional<Clock::time_point> held_since_;
   std::optional<os::EventLoop::Timer> hold_deadline_;
   bool stopping_ = false;
+  std::optional<os::EventLoop::Timer> next_look_;
   std::unique_ptr<FinalFlush> final_flush_;
 };
 

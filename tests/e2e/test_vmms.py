@@ -57,7 +57,9 @@ def compare_with_recording(lines, name):
         pytest.param(True, marks=[pytest.mark.kvm("firecracker", "jailer"), needs_root], id="jail"),
     ],
 )
-def test_firecracker_is_snapshotted_under_load(images, boot_files, transport, jailed):
+def test_firecracker_is_snapshotted_under_load_and_outlives_workers(
+    images, boot_files, transport, jailed
+):
     directory = vm_directory(images.work, "vm")
     jail = ["--owner", f"{JAIL_USER}:{JAIL_USER}", "--relative-to", directory] if jailed else []
     images("create", "disk", "--from", "debian")
@@ -67,10 +69,7 @@ def test_firecracker_is_snapshotted_under_load(images, boot_files, transport, ja
         assert os.stat(f"/proc/{guest.process.pid}").st_uid == (
             JAIL_USER if jailed else os.getuid()
         )
-        if transport == "--file":
-            snapshot_under_load(images, guest, lambda: replace_worker(images))
-        else:
-            snapshot_under_load(images, guest)
+        snapshot_under_load(images, guest, lambda: replace_worker(images))
 
 
 @pytest.mark.kvm("cloud-hypervisor")
@@ -118,7 +117,7 @@ def test_cloud_hypervisor_starts_and_reconnects_as_recorded(images, boot_files):
     drive = [drive[0], drive[1] + ",num_queues=2", "--cpus", "boot=2"]
     with cloud_hypervisor(boot_files, drive, "obey", images.work) as guest:
         guest.expect("up")
-        replace_worker(images)
+        recorder.hang_up()
         assert guest.ask("echo data >/kept; sync; fstrim / && echo done") == "done"
         first, second = map(list, recorder.connections)
     compare_with_recording(first, "cloud_hypervisor.txt")

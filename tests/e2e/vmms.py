@@ -228,11 +228,15 @@ class Recorder:
             with self.listener.accept()[0] as vmm, socket.socket(socket.AF_UNIX) as server:
                 server.connect(str(self.back_end))
                 lines = []
+                self.vmm = vmm
                 self.connections.append(lines)
                 replies = threading.Thread(target=self.relay, args=(server, vmm, "<", lines))
                 replies.start()
                 self.relay(vmm, server, ">", lines)
                 replies.join()
+
+    def hang_up(self):
+        self.vmm.shutdown(socket.SHUT_RDWR)
 
     @staticmethod
     def relay(source, destination, direction, lines):

@@ -30,12 +30,12 @@ std::span<const std::byte> bytes_of(const Body& body) {
 
 Call::Call(const Endpoint& endpoint, Slot& slot, OnAnswered on_answered)
     : loop_(endpoint.loop),
-      device_(endpoint.device),
       channel_(endpoint.listener),
       slot_(slot),
       on_answered_(std::move(on_answered)) {}
 
-bool Call::start() {
+bool Call::start(block::Device& device) {
+  device_ = &device;
   switch (slot_.header.opcode) {
     case FUSE_READ:
       read();
@@ -88,7 +88,7 @@ void Call::allocate() {
 // The kernel asks only about SEEK_DATA and SEEK_HOLE.
 void Call::seek() {
   const auto at = slot_.arguments_as<fuse_lseek_in>().offset;
-  at < device_.size() ? survey_from(at, kFirstSurveyBytes) : answer(ENXIO);
+  at < device_->size() ? survey_from(at, kFirstSurveyBytes) : answer(ENXIO);
 }
 
 void Call::survey_from(std::uint64_t at, std::uint64_t most) {
@@ -105,7 +105,7 @@ void Call::finish_survey() {
     }
     at += stretch.bytes;
   }
-  if (at < device_.size()) {
+  if (at < device_->size()) {
     loop_.post([this, at] { survey_from(at, length * kSurveyGrowth); });
   } else {
     wants_data ? answer(ENXIO) : answer(0, bytes_of(fuse_lseek_out{at}));
@@ -121,7 +121,7 @@ void Call::submit(Operation what, std::uint64_t at, std::uint64_t bytes, bool sy
   const bool moves_data = what == Operation::read || what == Operation::write;
   buffers = {&part_, moves_data ? 1U : 0U};
   allocations.clear();
-  device_.submit(*this);
+  device_->submit(*this);
 }
 
 void Call::finish(IoStatus status) noexcept {
@@ -144,7 +144,7 @@ void Call::answer(int cause, std::span<const std::byte> body) {
 }
 
 std::uint64_t Call::within(std::uint64_t at, std::uint64_t bytes) const {
-  return std::min(bytes, device_.size() - std::min(at, device_.size()));
+  return std::min(bytes, device_->size() - std::min(at, device_->size()));
 }
 
 }  // namespace lamella::transport::fuse

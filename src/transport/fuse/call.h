@@ -15,7 +15,7 @@ class Call final : public block::Request {
 
   Slot& slot() const { return slot_; }
   // False, with nothing done, if the slot's request is not one for the device.
-  bool start();
+  bool start(block::Device& device);
 
  private:
   void read();
@@ -31,7 +31,7 @@ class Call final : public block::Request {
   std::uint64_t within(std::uint64_t at, std::uint64_t bytes) const;
 
   os::EventLoop& loop_;
-  block::Device& device_;
+  block::Device* device_ = nullptr;
   Channel channel_;
   Slot& slot_;
   OnAnswered on_answered_;

@@ -6,6 +6,7 @@
 #include "transport/fuse/call.h"
 #include "transport/fuse/node.h"
 #include "transport/state_file.h"
+#include "transport/takeover.h"
 
 namespace lamella::transport {
 namespace fuse {
@@ -18,8 +19,10 @@ class FuseServer final : public Server, os::Poller {
  public:
   explicit FuseServer(const Endpoint& endpoint)
       : loop_(endpoint.loop),
+        device_(endpoint.device),
         channel_(endpoint.listener),
-        state_(endpoint.state_file, Leftovers::keep),
+        state_(endpoint.state_file),
+        takeover_(endpoint, state_->strikes),
         node_(channel_, endpoint.device, *state_, endpoint.ownership),
         watch_(loop_.watch(endpoint.listener, EPOLLIN, [this](std::uint32_t events) {
           if ((events & EPOLLERR) != 0) note_unmounted();
@@ -27,7 +30,7 @@ class FuseServer final : public Server, os::Poller {
     for (Slot& slot : state_->slots) {
       Call& call = calls_.emplace_back(endpoint, slot, [this](Call& done) { recycle(done); });
       // The last server may have died between answering and freeing the slot.
-      slot.header.len != 0 && channel_.is_awaited(slot) ? serve(call) : recycle(call);
+      slot.header.len != 0 && channel_.is_awaited(slot) ? serve(call, takeover_) : recycle(call);
     }
     loop_.add_poller(*this);
   }
@@ -61,7 +64,7 @@ class FuseServer final : public Server, os::Poller {
     if (received == Channel::Received::unmounted) note_unmounted();
     if (received != Channel::Received::request) return false;
     idle_.pop_back();
-    serve(call);
+    serve(call, device_);
     return true;
   }
 
@@ -73,8 +76,8 @@ class FuseServer final : public Server, os::Poller {
     return true;
   }
 
-  void serve(Call& call) {
-    if (call.start()) return;
+  void serve(Call& call, block::Device& device) {
+    if (call.start(device)) return;
     node_.answer(call.slot());
     recycle(call);
   }
@@ -100,8 +103,10 @@ class FuseServer final : public Server, os::Poller {
   }
 
   os::EventLoop& loop_;
+  block::Device& device_;
   Channel channel_;
   StateFile<State> state_;
+  Takeover takeover_;
   Node node_;
   os::EventLoop::Watch watch_;
   std::deque<Call> calls_;

@@ -49,6 +49,8 @@ struct State {
   Handles handles;
   Attributes attributes;
   std::array<Slot, kSlots> slots;
+  // For the Takeover. A file that ends before this is extended with zeros.
+  std::uint32_t strikes;
 };
 
 }  // namespace lamella::transport::fuse

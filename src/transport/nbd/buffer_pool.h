@@ -1,47 +1,70 @@
 #pragma once
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <vector>
+
+#include "transport/nbd/state.h"
 
 namespace lamella::transport::nbd {
 
-// Payload memory, mapped straight from the OS: malloc would keep the peak of a burst for good.
-// A few MiB stay for reuse, which spares a steady load its system calls and page faults.
+// Payload memory, mapped from the state file so that it outlives the worker. A few MiB stay for
+// reuse, which spares a steady load its system calls and page faults.
 class BufferPool {
  public:
   struct GiveBack {
     BufferPool* pool;
-    std::size_t capacity;
-    void operator()(std::byte* start) const noexcept { pool->give_back(start, capacity); }
+    BufferPlace place;
+    void operator()(std::byte* start) const noexcept { pool->give_back(start, place); }
   };
+  // Its bytes stay as they are until it is taken again or trimmed.
   using Buffer = std::unique_ptr<std::byte, GiveBack>;
 
-  BufferPool() = default;
+  explicit BufferPool(int file) : file_(file) {}
   BufferPool(const BufferPool&) = delete;
   BufferPool& operator=(const BufferPool&) = delete;
   ~BufferPool();
 
+  // Maps a buffer of an earlier worker. Throws Error.
+  Buffer claim(BufferPlace place);
+  // Frees all its other buffers. It comes before the first take().
+  void end_claims() noexcept;
+
   // Page-aligned, with any contents. Null if memory has run out.
   Buffer take(std::size_t bytes) noexcept;
+  // Returns all but a few MiB of spare buffers to the system.
+  void trim() noexcept;
 
  private:
-  // Written into the start of a buffer while nobody uses it.
   struct Spare {
-    Spare* next;
+    std::byte* start;
+    std::uint64_t offset;
+  };
+  struct SizeClass {
+    std::vector<Spare> spares;
+    // Offsets that have neither pages nor a mapping.
+    std::vector<std::uint64_t> holes;
   };
 
-  void give_back(std::byte* start, std::size_t capacity) noexcept;
-  void release_all_but(std::size_t kept_capacity) noexcept;
+  SizeClass& class_of(std::size_t capacity) noexcept;
+  Buffer map(BufferPlace place) noexcept;
+  void give_back(std::byte* start, BufferPlace place) noexcept;
+  void release_spares(std::size_t capacity) noexcept;
 
+  int file_;
+  std::uint64_t end_ = kBuffersOffset;
+  std::vector<BufferPlace> claimed_;
   // Indexed by the logarithm of the capacity.
-  std::array<Spare*, 64> spares_{};
+  std::array<SizeClass, 26> classes_;
   std::size_t spare_bytes_ = 0;
+  std::size_t last_capacity_ = 0;
 };
 
 using Buffer = BufferPool::Buffer;
 
-inline std::size_t capacity_of(const Buffer& buffer) noexcept {
-  return buffer ? buffer.get_deleter().capacity : 0;
+inline BufferPlace place_of(const Buffer& buffer) noexcept {
+  return buffer ? buffer.get_deleter().place : BufferPlace{};
 }
 
 }  // namespace lamella::transport::nbd

@@ -100,24 +100,25 @@ Errno Command::error_for(block::IoStatus status) const noexcept {
 
 template <typename... Fields>
 void Command::set_reply_header(Fields... fields) noexcept {
-  static_assert((sizeof fields + ...) <= kLongestReplyHeader);
-  reply_header_bytes_ = (sizeof fields + ...);
-  encode(reply_header_.data(), fields...);
+  static_assert((sizeof fields + ...) <= sizeof(Record::reply_header));
+  record_.reply_header_bytes = (sizeof fields + ...);
+  encode(record_.reply_header.data(), fields...);
 }
 
 template <typename... Fields>
 void Command::set_chunk_header(Chunk type, Fields... fields) noexcept {
-  const auto bytes = static_cast<std::uint32_t>((reply_payload_.iov_len + ... + sizeof fields));
+  const auto bytes =
+      static_cast<std::uint32_t>((record_.reply_payload_bytes + ... + sizeof fields));
   set_reply_header(kChunkMagic, kChunkDone, type, header_.cookie, bytes, fields...);
 }
 
 void Command::conclude(Errno error) noexcept {
   const CommandType type = header_.type;
-  if (error == Errno::none && type == read) {
-    reply_payload_ = transfer_;
-  } else if (error == Errno::none && type == block_status) {
-    reply_payload_ = {buffer_.get(), encode_extents()};
+  if (error == Errno::none && (type == read || type == block_status)) {
+    record_.reply_payload_bytes = type == read ? header_.length : encode_extents();
+    record_.buffer = place_of(buffer_);
   } else {
+    record_.reply_payload_bytes = 0;
     buffer_.reset();
   }
 

@@ -15,32 +15,35 @@ namespace lamella::transport::nbd {
 // One NBD request: its checks, its form as a device request, and its reply.
 class Command : public block::Request {
  public:
-  // `payload` is a write's data. Without it a write fails for lack of memory.
-  Command(const RequestHeader& header, Negotiated negotiated, Buffer payload) noexcept
-      : header_(header), negotiated_(negotiated), buffer_(std::move(payload)) {}
+  // `buffer` is what the record names. Without it a write fails for lack of memory.
+  Command(Record& record, Negotiated negotiated, Buffer buffer) noexcept
+      : record_(record),
+        header_(record.header),
+        negotiated_(negotiated),
+        buffer_(std::move(buffer)) {}
   Command(const Command&) = delete;
   Command& operator=(const Command&) = delete;
 
+  Record& record() const noexcept { return record_; }
   // Whether the reply is all that comes of it.
   bool only_asks() const noexcept;
-  std::size_t held_bytes() const noexcept { return capacity_of(buffer_); }
+  std::size_t held_bytes() const noexcept { return place_of(buffer_).capacity; }
 
   // Makes it ready to submit, unless it returns the error to answer with.
   Errno prepare(const block::Device& device, BufferPool& pool) noexcept;
   Errno error_for(block::IoStatus status) const noexcept;
-  // Builds the reply, and frees whatever that does not need.
+  // Builds the reply in the record, and frees whatever that does not need.
   void conclude(Errno error) noexcept;
   // The reply's header and its payload, which may be empty.
   std::array<iovec, 2> reply() noexcept {
-    return {{{reply_header_.data(), reply_header_bytes_}, reply_payload_}};
+    return {{{record_.reply_header.data(), record_.reply_header_bytes},
+             {buffer_.get(), record_.reply_payload_bytes}}};
   }
 
  protected:
   ~Command() = default;
 
  private:
-  static constexpr std::size_t kLongestReplyHeader = 28;
-
   Errno check(const block::Device& device) const noexcept;
   std::uint16_t allowed_flags() const noexcept;
   std::uint32_t encode_extents() noexcept;
@@ -49,13 +52,11 @@ class Command : public block::Request {
   template <typename... Fields>
   void set_chunk_header(Chunk type, Fields... fields) noexcept;
 
-  RequestHeader header_;
+  Record& record_;
+  const RequestHeader& header_;
   Negotiated negotiated_;
   Buffer buffer_;
   iovec transfer_{};
-  std::array<std::byte, kLongestReplyHeader> reply_header_{};
-  std::size_t reply_header_bytes_ = 0;
-  iovec reply_payload_{};
 };
 
 }  // namespace lamella::transport::nbd

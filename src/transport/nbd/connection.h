@@ -5,34 +5,30 @@
 #include <vector>
 
 #include "os/event_loop.h"
-#include "os/fd.h"
 #include "transport/nbd/buffer_pool.h"
 #include "transport/nbd/handshake.h"
+#include "transport/nbd/shared.h"
 #include "transport/nbd/state.h"
 #include "transport/nbd/transmission.h"
-#include "transport/server.h"
+#include "transport/vault.h"
 
 namespace lamella::transport::nbd {
-
-// What all connections of a server use.
-struct Shared {
-  const Endpoint& endpoint;
-  std::span<std::byte> inbox;
-  BufferPool pool;
-  // Some connection is due for advance().
-  bool has_work = false;
-};
 
 // One client's socket: cuts what arrives into messages, and sends the answers. It never blocks, and
 // each step makes at most one system call in each direction, so that clients take turns.
 class Connection {
  public:
-  // Throws Error.
-  Connection(Shared& shared, ConnectionState& state, os::Fd socket);
+  // `index` names its state. Either greet() or resume() must follow. Throws Error.
+  Connection(Shared& shared, std::uint16_t index, KeptFd socket);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
-  // Only once it is finished().
-  ~Connection() { state_ = {}; }
+
+  // Enters a new client in a state that is all zeros.
+  void greet() noexcept;
+  // Takes on what an earlier server left, with the records that name this connection. Throws Error.
+  void resume(std::vector<Record*> records);
+  // Parses what has been received. After resume(), it must come before any connection advances.
+  void catch_up() noexcept;
 
   // Does one step, if anything has happened since the last.
   void advance() noexcept;
@@ -41,14 +37,18 @@ class Connection {
 
   bool has_client() const noexcept;
   bool finished() const noexcept;
+  // Once it is finished(), and before it is destroyed.
+  void leave_state() noexcept;
 
  private:
   void wake() noexcept { due_ = shared_.has_work = true; }
   bool wants_input() const noexcept;
-  bool has_output() const noexcept;
   void update_watch() noexcept;
 
-  void receive();
+  void receive() noexcept;
+  std::span<std::byte> missing_payload() const noexcept;
+  void commit() noexcept;
+  void retire_payload() noexcept;
   void parse(Bytes batch);
   std::size_t header_bytes() const noexcept;
   void begin_payload();
@@ -56,13 +56,17 @@ class Connection {
   void end_input() noexcept;
 
   void send() noexcept;
-  void end_output() noexcept;
 
   Shared& shared_;
   ConnectionState& state_;
-  os::Fd socket_;
+  KeptFd socket_;
+  // Runs ahead of the committed one within a batch.
+  Cursor cursor_;
   // Of the message being received. If memory ran out it is null, and the bytes are skipped.
   Buffer payload_;
+  // One that the committed cursor may still name, and so must not be used again yet.
+  Buffer retired_payload_;
+  // Until the end of the batch.
   std::vector<std::byte> handshake_output_;
   Handshake handshake_;
   Transmission transmission_;

@@ -1,16 +1,19 @@
 #include "transport/nbd/server.h"
 
 #include <malloc.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <exception>
+#include <optional>
 #include <utility>
 #include <vector>
 
-#include "os/socket.h"
+#include "transport/doorway.h"
 #include "transport/nbd/connection.h"
 #include "transport/nbd/state.h"
 #include "transport/state_file.h"
+#include "transport/takeover.h"
 
 namespace lamella::transport {
 namespace nbd {
@@ -23,11 +26,14 @@ constexpr int kMostAcceptsPerTurn = 16;
 class NbdServer final : public Server, private os::Poller {
  public:
   explicit NbdServer(const Endpoint& endpoint)
-      : endpoint_(endpoint), state_(endpoint.state_file), shared_{endpoint_, state_->inbox} {
-    // Edge-triggered, or a client that cannot be accepted for lack of descriptors would spin the
-    // loop. It gets another try when a connection ends.
-    listener_watch_ = endpoint_.loop.watch(endpoint_.listener, EPOLLIN | EPOLLET,
-                                           [this](std::uint32_t) { may_accept_ = true; });
+      : endpoint_(endpoint),
+        vault_(endpoint, State::kLayoutTag),
+        state_(endpoint.state_file),
+        takeover_(endpoint, state_->strikes) {
+    if (takeover_.must_drop_clients()) vault_.hang_up_on_all();
+    resume_connections();
+    // A client that cannot be accepted gets another try when a connection ends.
+    doorway_.emplace(endpoint_, vault_, [this] { may_accept_ = true; });
     endpoint_.loop.add_poller(*this);
   }
   NbdServer(const NbdServer&) = delete;
@@ -43,9 +49,8 @@ class NbdServer final : public Server, private os::Poller {
   void capacity_changed() override {}
 
   void stop(std::function<void()> stopped) override {
-    stopping_ = true;
     stopped_ = std::move(stopped);
-    listener_watch_ = {};
+    doorway_.reset();
     for (const auto& connection : connections_) connection->hang_up();
     shared_.has_work = true;
   }
@@ -57,49 +62,83 @@ class NbdServer final : public Server, private os::Poller {
     if (!std::exchange(shared_.has_work, false)) return false;
     for (const auto& connection : connections_) connection->advance();
     remove_finished();
+    shared_.pool.trim();
+    shared_.records.trim();
     if (stopped_ && connections_.empty()) endpoint_.loop.post(std::exchange(stopped_, nullptr));
     return false;
   }
 
   bool prepare_to_sleep() override { return !shared_.has_work && !may_accept_; }
 
+  void resume_connections() {
+    std::vector<std::vector<Record*>> records(State::kMostConnections);
+    for (Record* record : shared_.records.in_use()) records[record->connection].push_back(record);
+    for (std::size_t index = 0; index < State::kMostConnections; ++index) {
+      Ticket& socket = state_->connections[index].socket;
+      if (vault_.has(socket)) {
+        add(index, vault_.claim(socket)).resume(std::move(records[index]));
+      } else {
+        socket = Ticket::none;
+        for (Record* record : records[index]) shared_.records.give_back(*record);
+      }
+    }
+    shared_.pool.end_claims();
+    for (const auto& connection : connections_) connection->catch_up();
+  }
+
+  Connection& add(std::size_t index, KeptFd socket) {
+    return *connections_.emplace_back(std::make_unique<Connection>(
+        shared_, static_cast<std::uint16_t>(index), std::move(socket)));
+  }
+
   void accept_waiting(int most) noexcept {
-    may_accept_ = !stopping_;
+    may_accept_ = doorway_.has_value();
     for (; may_accept_ && most > 0; --most) {
-      os::Fd socket = os::accept_from(endpoint_.listener, SOCK_NONBLOCK);
+      KeptFd socket = doorway_->next();
       may_accept_ = static_cast<bool>(socket);
       if (socket) admit(std::move(socket));
     }
+    vault_.tidy();
   }
 
   // A client for which there is no room finds its socket closed.
-  void admit(os::Fd socket) noexcept {
-    const auto slot =
-        std::ranges::find(state_->connections, Phase::unused, &ConnectionState::phase);
-    if (slot == state_->connections.end()) return;
+  void admit(KeptFd socket) noexcept {
+    auto& slots = state_->connections;
+    auto* const slot = std::ranges::find(slots, Ticket::none, &ConnectionState::socket);
+    if (slot == slots.end()) return;
+    *slot = {};
     try {
-      connections_.push_back(std::make_unique<Connection>(shared_, *slot, std::move(socket)));
+      add(slot - slots.begin(), std::move(socket)).greet();
     } catch (const std::exception&) {
       return;
     }
     // One that has already left must not take the room of those behind it.
     connections_.back()->advance();
-    if (connections_.back()->finished()) connections_.pop_back();
+    if (!connections_.back()->finished()) return;
+    connections_.back()->leave_state();
+    connections_.pop_back();
   }
 
   void remove_finished() noexcept {
-    if (std::erase_if(connections_, [](const auto& one) { return one->finished(); }) == 0) return;
+    const auto has_left = [](const auto& connection) {
+      if (connection->finished()) connection->leave_state();
+      return connection->finished();
+    };
+    if (std::erase_if(connections_, has_left) == 0) return;
+    vault_.tidy();
     may_accept_ = true;
     ::malloc_trim(0);  // Its queues may have been long.
   }
 
   Endpoint endpoint_;
+  Vault vault_;
   StateFile<State> state_;
-  Shared shared_;
+  Takeover takeover_;
+  Shared shared_{endpoint_, *state_, takeover_};
   std::vector<std::unique_ptr<Connection>> connections_;
-  os::EventLoop::Watch listener_watch_;
-  bool may_accept_ = false;
-  bool stopping_ = false;
+  // Empty once we are stopping.
+  std::optional<Doorway> doorway_;
+  bool may_accept_ = true;
   std::function<void()> stopped_;
 };
 

@@ -2,12 +2,14 @@
 #include <sys/uio.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <list>
 #include <span>
 
 #include "block/device.h"
 #include "transport/nbd/command.h"
+#include "transport/nbd/shared.h"
 
 namespace lamella::transport::nbd {
 
@@ -20,12 +22,20 @@ namespace lamella::transport::nbd {
 class Transmission {
  public:
   // `answered` says that there is a new reply. It may be called from inside the device.
-  Transmission(block::Device& device, BufferPool& pool, std::function<void()> answered)
-      : device_(device), pool_(pool), on_answered_(std::move(answered)) {}
+  Transmission(Shared& shared, std::uint16_t connection, std::function<void()> answered)
+      : shared_(shared),
+        connection_(connection),
+        state_(shared.state.connections[connection]),
+        on_answered_(std::move(answered)) {}
   Transmission(const Transmission&) = delete;
   Transmission& operator=(const Transmission&) = delete;
 
-  void add(const RequestHeader& header, Negotiated negotiated, Buffer payload);
+  // Takes on the records of an earlier server. Throws Error.
+  void resume(std::span<Record* const> records, Negotiated negotiated);
+  // What these add counts for a successor once the cursor has been committed.
+  void add(const RequestHeader& header, const Cursor& cursor, Buffer payload) noexcept;
+  // Queues words of the handshake. Throws std::bad_alloc.
+  void say(Bytes words, const Cursor& cursor);
   void start_waiting() noexcept;
 
   bool can_start() const noexcept { return !waiting_.empty() && has_room(); }
@@ -35,7 +45,7 @@ class Transmission {
 
   // Points `parts` at the next unsent bytes, and returns how many of them it used.
   std::size_t gather_replies(std::span<iovec> parts) noexcept;
-  void mark_sent(std::size_t bytes) noexcept;
+  void drop_sent_replies() noexcept;
   // Nobody listens any more. From now on only requests that change something run.
   void discard_replies() noexcept;
 
@@ -48,14 +58,19 @@ class Transmission {
 
     Transmission* owner = nullptr;
     std::list<Entry>::iterator place;
+    bool inherited = false;
   };
 
+  Entry& enlist(std::list<Entry>& list, Record& record, Negotiated negotiated,
+                Buffer buffer) noexcept;
   bool has_room() const noexcept;
   void answer(Entry& entry, Errno error) noexcept;
+  void queue_reply(Entry& entry) noexcept;
   void drop_first_reply() noexcept;
 
-  block::Device& device_;
-  BufferPool& pool_;
+  Shared& shared_;
+  std::uint16_t connection_;
+  ConnectionState& state_;
   std::function<void()> on_answered_;
   // Entries move by splicing, which cannot fail and leaves them where the device knows them.
   std::list<Entry> waiting_;
@@ -63,8 +78,7 @@ class Transmission {
   std::list<Entry> answered_;
   // By running and answered requests.
   std::size_t held_bytes_ = 0;
-  std::size_t sent_of_first_reply_ = 0;
-  bool discarding_ = false;
+  std::uint64_t next_reply_at_ = 0;
 };
 
 }  // namespace lamella::transport::nbd

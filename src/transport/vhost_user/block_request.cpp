@@ -20,7 +20,8 @@ bool BlockRequest::load(Queue& queue, const SplitRing& ring, std::uint16_t head)
   return chain_.gather(guest_.memory, ring, head);
 }
 
-std::uint64_t BlockRequest::run() noexcept {
+std::uint64_t BlockRequest::run(block::Device& device) noexcept {
+  device_ = &device;
   virtio_blk_outhdr header{};
   if (!chain_.usable() || !chain_.take(header)) [[unlikely]] {
     answer(VIRTIO_BLK_S_IOERR);
@@ -103,7 +104,7 @@ void BlockRequest::submit(Operation what, std::uint64_t sector, std::uint64_t by
   buffers = has_data ? chain_.parts() : os::Buffers{};
   durable = changes && !guest_.endpoint.unsafe_cache && expects_write_through(guest_.state);
   if (durable) guest_.log.writing_through();
-  guest_.endpoint.device.submit(*this);
+  device_->submit(*this);
 }
 
 void BlockRequest::finish(block::IoStatus status) noexcept {

@@ -19,7 +19,7 @@ class BlockRequest final : public block::Request {
   // Reads the chain at `head`. False if it is too broken to answer.
   [[nodiscard]] bool load(Queue& queue, const SplitRing& ring, std::uint16_t head);
   // Ends in Queue::complete() and a return to the pool, now or later. Gives the bytes to be moved.
-  std::uint64_t run() noexcept;
+  std::uint64_t run(block::Device& device) noexcept;
 
  private:
   void transfer(block::Operation direction, std::uint64_t sector) noexcept;
@@ -31,6 +31,7 @@ class BlockRequest final : public block::Request {
 
   Guest& guest_;
   Chain chain_;
+  block::Device* device_ = nullptr;
   Queue* queue_ = nullptr;
   std::uint16_t head_ = 0;
 };

@@ -8,11 +8,19 @@
 
 namespace lamella::transport::vhost_user {
 
-// What the queues and requests of one connection share.
-struct Guest {
+// What all connections of a server use.
+struct Shared {
   const Endpoint& endpoint;
   ClientLog& log;
-  SessionState& state;
+  Vault& vault;
+  // The device for requests that were taken before, by another server or connection.
+  block::Device& replays;
+};
+
+// What the queues and requests of one connection share.
+struct Guest : Shared {
+  SessionSlot& slot;
+  SessionState state = slot.state.get();
   GuestMemory memory{state.memory};
   InflightRegion inflight;
   RequestPool requests;

@@ -32,15 +32,26 @@ SharedRange map_shared_range(int fd, std::uint64_t offset, std::uint64_t bytes) 
   return {std::move(mapping), start};
 }
 
-void GuestMemory::add(const Region& region, int fd) {
+void GuestMemory::resume(Vault& vault) {
+  for (MemorySlot& slot : table_) {
+    if (slot.region.bytes != 0) map(slot, slot.region, vault.claim(slot.file));
+  }
+}
+
+void GuestMemory::add(const Region& region, KeptFd file) {
   if (wraps(region.guest_address, region.bytes) || wraps(region.user_address, region.bytes)) {
     fail(ErrorCode::invalid, "a memory region runs past the last address");
   }
-  auto* const slot = std::ranges::find(table_, 0U, &Region::bytes);
+  auto* const slot =
+      std::ranges::find_if(table_, [](const MemorySlot& one) { return one.region.bytes == 0; });
   if (slot == table_.end()) fail(ErrorCode::invalid, "it has over {} memory regions", kMostRegions);
-  mapped_.push_back({region.guest_address, region.bytes,
-                     map_shared_range(fd, region.file_offset, region.bytes), slot});
-  *slot = region;
+  map(*slot, region, std::move(file));
+}
+
+void GuestMemory::map(MemorySlot& slot, const Region& region, KeptFd file) {
+  SharedRange range = map_shared_range(file.get(), region.file_offset, region.bytes);
+  slot = {region, file.ticket()};
+  mapped_.push_back({region.guest_address, region.bytes, std::move(range), &slot, std::move(file)});
   std::ranges::sort(mapped_, std::greater{}, &Mapped::bytes);
 }
 
@@ -72,7 +83,7 @@ bool GuestMemory::read(std::uint64_t address, std::span<std::byte> out) const no
 
 std::byte* GuestMemory::at_user_address(std::uint64_t address, std::uint64_t bytes) const noexcept {
   for (const Mapped& region : mapped_) {
-    const std::uint64_t offset = address - region.slot->user_address;
+    const std::uint64_t offset = address - region.slot->region.user_address;
     if (offset < region.bytes && bytes <= region.bytes - offset) return region.range.start + offset;
   }
   return nullptr;

@@ -33,8 +33,9 @@ class GuestMemory {
  public:
   explicit GuestMemory(MemoryTable& table) : table_(table) {}
 
-  // Both throw Error.
-  void add(const Region& region, int fd);
+  // These throw Error. resume() maps what is in the table already.
+  void resume(Vault& vault);
+  void add(const Region& region, KeptFd file);
   void remove(const Region& region);
   void clear();
 
@@ -56,8 +57,11 @@ class GuestMemory {
     std::uint64_t guest_address;
     std::uint64_t bytes;
     SharedRange range;
-    Region* slot;
+    MemorySlot* slot;
+    KeptFd file;
   };
+
+  void map(MemorySlot& slot, const Region& region, KeptFd file);
 
   MemoryTable& table_;
   // Largest first, since that is where most addresses are.

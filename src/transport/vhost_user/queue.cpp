@@ -6,6 +6,7 @@
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "os/error.h"
 
@@ -20,7 +21,7 @@ constexpr std::uint64_t kBatchBytes = std::uint64_t{2} << 20;
 
 // A write to a file could wait whatever its flags say, and so could one to a full, blocking
 // eventfd.
-void make_safe_to_signal(const os::Fd& fd) {
+void make_safe_to_signal(const KeptFd& fd) {
   struct statfs info{};
   if (::fstatfs(fd.get(), &info) != 0 || info.f_type != ANON_INODE_FS_MAGIC) {
     fail(ErrorCode::invalid, "a queue's call descriptor is not an eventfd");
@@ -50,57 +51,118 @@ void Queue::set_addresses(const RingAddresses& addresses) {
 
 void Queue::set_base(std::uint32_t position) {
   stop();
-  state_.next_available = static_cast<std::uint16_t>(position);
+  state_.base = next_available_ = static_cast<std::uint16_t>(position);
 }
 
-void Queue::set_call(os::Fd call) {
+void Queue::set_call(KeptFd call) {
   if (call) make_safe_to_signal(call);
+  state_.call = call.ticket();
   call_ = std::move(call);
   owes_interrupt_ = true;  // The last one may have gone where nobody listens any more.
 }
 
-void Queue::start(os::Fd kick) {
+void Queue::watch_kick(KeptFd kick) {
   // A kick only has to wake the loop, which then polls. Watching edges spares us reading it, which
   // would cost a system call and could block.
   kick_watch_ = guest_.endpoint.loop.watch(kick.get(), EPOLLIN | EPOLLET, [](std::uint32_t) {});
+  state_.kick = kick.ticket();
   kick_ = std::move(kick);
+}
+
+void Queue::start(KeptFd kick) {
+  watch_kick(std::move(kick));
   if (state_.started) return;
 
   const auto ring = locate();
   if (!ring) fail(ErrorCode::invalid, "queue {} is misaligned or not in shared memory", index_);
   find_position(*ring);
+  state_.lead =
+      static_cast<std::uint16_t>(next_available_ - progress_.settled_used - recovered_.size());
   completed_.reserve(state_.size);
   state_.started = true;
   owes_interrupt_ = true;  // A predecessor may have died between publishing and signalling.
 }
 
 void Queue::find_position(const SplitRing& ring) {
-  state_.settled_used = ring.used_index();
-  state_.in_flight.reset();
+  progress_.settled_used = progress_.published_used = ring.used_index();
+  progress_.in_flight.reset();
   log_ = guest_.inflight.log(index_);
   if (log_ == nullptr) return;
 
-  recovered_ = log_->recover(state_.size, state_.settled_used);
+  recovered_ = log_->recover(state_.size, progress_.settled_used);
   std::ranges::reverse(recovered_);
-  for (const std::uint16_t head : recovered_) state_.in_flight[head] = true;
+  for (const std::uint16_t head : recovered_) progress_.in_flight[head] = true;
   next_order_ = log_->next_order(state_.size);
   // Every request ever taken is either used or in flight. That overrules the front end's base:
   // Cloud Hypervisor sends the available index, which would skip the requests still waiting.
-  state_.next_available = static_cast<std::uint16_t>(state_.settled_used + recovered_.size());
+  next_available_ = static_cast<std::uint16_t>(progress_.settled_used + recovered_.size());
+}
+
+void Queue::resume() {
+  set_call(guest_.vault.claim(state_.call));
+  if (!state_.started) return;
+  watch_kick(guest_.vault.claim(state_.kick));
+  completed_.reserve(state_.size);
+  // A ring that is not mapped was not running, and so was not being published.
+  const auto ring = locate();
+  if (ring) finish_publishing(*ring);
+  next_available_ = static_cast<std::uint16_t>(progress_.settled_used +
+                                               progress_.in_flight.count() + state_.lead);
+  recover_in_flight(ring);
+
+  // The front end's region may be a step behind, and must be right if it ever reconnects.
+  log_ = guest_.inflight.log(index_);
+  if (log_ == nullptr) return;
+  log_->recover(state_.size, progress_.settled_used);
+  next_order_ = log_->next_order(state_.size);
+  for (const std::uint16_t head : recovered_ | std::views::reverse) {
+    log_->fetched(head, next_order_++);
+  }
+}
+
+// Once the driver may have seen a completion, its request must never run again.
+void Queue::finish_publishing(const SplitRing& ring) {
+  if (progress_.settled_used == progress_.published_used) return;
+  ring.publish_used(progress_.published_used);
+  for (auto at = progress_.settled_used; at != progress_.published_used; ++at) {
+    if (const auto head = ring.used_head(at); head < state_.size) progress_.in_flight[head] = false;
+  }
+  keep_store_order();
+  progress_.settled_used = progress_.published_used;
+  keep_store_order();
+}
+
+// The available ring still tells the order of all but those that it has lapped, which are oldest.
+void Queue::recover_in_flight(const std::optional<SplitRing>& ring) {
+  auto left = progress_.in_flight;
+  const auto recover = [&](std::uint16_t head) {
+    if (head >= state_.size || !left[head]) return;
+    left[head] = false;
+    recovered_.push_back(head);
+  };
+  if (ring) {
+    const auto waiting = static_cast<std::uint16_t>(ring->available_index() - next_available_);
+    for (unsigned age = 1; age + waiting <= state_.size; ++age) {
+      recover(ring->available_head(static_cast<std::uint16_t>(next_available_ - age)));
+    }
+  }
+  for (std::uint16_t head = 0; head < state_.size; ++head) recover(head);
 }
 
 std::uint16_t Queue::stop() {
   // Whoever serves the ring next may count on being kicked.
   if (const auto ring = locate(); ring && state_.started && !kick_requested_) {
-    ring->request_kick(state_.next_available);
+    ring->request_kick(next_available_);
   }
   state_.started = false;
+  state_.base = next_available_;
+  state_.kick = Ticket::none;
   ring_.reset();
   log_ = nullptr;
   recovered_.clear();
   kick_watch_ = {};
   kick_ = {};
-  return state_.next_available;
+  return next_available_;
 }
 
 std::optional<SplitRing> Queue::locate() const noexcept {
@@ -128,12 +190,12 @@ bool Queue::submit_recovered() {
   if (guest_.requests.exhausted()) return false;
   const std::uint16_t head = recovered_.back();
   recovered_.pop_back();
-  submit(head);
+  submit(head, guest_.replays);
   return true;
 }
 
 bool Queue::submit_new() {
-  const auto waiting = static_cast<std::uint16_t>(ring_->available_index() - state_.next_available);
+  const auto waiting = static_cast<std::uint16_t>(ring_->available_index() - next_available_);
   if (waiting == 0 || guest_.requests.exhausted()) return false;
   if (waiting > state_.size) [[unlikely]] {
     fault_ = "the guest offered more requests than its ring holds";
@@ -145,9 +207,9 @@ bool Queue::submit_new() {
   if (count > 1) prefetch(count);
   std::uint64_t bytes = 0;
   for (unsigned i = 0; i < count && bytes < kBatchBytes; ++i) {
-    const std::uint16_t head = ring_->available_head(state_.next_available);
+    const std::uint16_t head = ring_->available_head(next_available_);
     if (!claim(head)) break;
-    bytes += submit(head);
+    bytes += submit(head, guest_.endpoint.device);
     if (fault_ != nullptr || guest_.requests.exhausted()) break;
   }
   return true;
@@ -156,7 +218,7 @@ bool Queue::submit_new() {
 // The driver has just written these on another core. Fetching them together overlaps the misses.
 void Queue::prefetch(unsigned count) const noexcept {
   for (unsigned i = 0; i < count; ++i) {
-    const auto position = static_cast<std::uint16_t>(state_.next_available + i);
+    const auto position = static_cast<std::uint16_t>(next_available_ + i);
     const auto head =
         static_cast<std::uint16_t>(ring_->available_head(position) & (state_.size - 1));
     __builtin_prefetch(guest_.memory.from(ring_->descriptor(head).address).data());
@@ -164,20 +226,21 @@ void Queue::prefetch(unsigned count) const noexcept {
 }
 
 bool Queue::claim(std::uint16_t head) noexcept {
-  if (head >= state_.size || state_.in_flight[head]) [[unlikely]] {
+  if (head >= state_.size || progress_.in_flight[head]) [[unlikely]] {
     fault_ = "the guest offered a descriptor that does not exist or is in use";
     return false;
   }
-  state_.in_flight[head] = true;
+  progress_.in_flight[head] = true;
+  keep_store_order();
   if (log_ != nullptr) log_->fetched(head, next_order_++);
-  ++state_.next_available;
+  ++next_available_;
   return true;
 }
 
-std::uint64_t Queue::submit(std::uint16_t head) {
+std::uint64_t Queue::submit(std::uint16_t head, block::Device& device) {
   BlockRequest& request = guest_.requests.take(guest_);
   if (request.load(*this, *ring_, head)) [[likely]] {
-    return request.run();
+    return request.run(device);
   }
   // To complete it without a status would let a stale byte pass for success.
   guest_.requests.give_back(request);
@@ -187,23 +250,26 @@ std::uint64_t Queue::submit(std::uint16_t head) {
 
 bool Queue::publish() noexcept {
   if (completed_.empty()) return false;
-  const std::uint16_t before = state_.settled_used;
+  const std::uint16_t before = progress_.settled_used;
   const auto now = static_cast<std::uint16_t>(before + completed_.size());
   if (log_ != nullptr) log_->link(completed_);
+  keep_store_order();
+  progress_.published_used = now;
   ring_->publish_used(now);
   if (ring_->wants_interrupt(before, now)) interrupt();
 
   if (log_ != nullptr) log_->settle(completed_, now);
-  for (const std::uint16_t head : completed_) state_.in_flight[head] = false;
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  state_.settled_used = now;
+  for (const std::uint16_t head : completed_) progress_.in_flight[head] = false;
+  keep_store_order();
+  progress_.settled_used = now;
+  keep_store_order();
   completed_.clear();
   return true;
 }
 
 bool Queue::await_kick() noexcept {
-  if (!std::exchange(kick_requested_, true)) ring_->request_kick(state_.next_available);
-  return ring_->available_index() == state_.next_available;
+  if (!std::exchange(kick_requested_, true)) ring_->request_kick(next_available_);
+  return ring_->available_index() == next_available_;
 }
 
 void Queue::interrupt() const noexcept {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "os/event_loop.h"
-#include "os/fd.h"
+#include "transport/vault.h"
 #include "transport/vhost_user/guest.h"
 #include "transport/vhost_user/split_ring.h"
 
@@ -17,15 +17,22 @@ namespace lamella::transport::vhost_user {
 class Queue {
  public:
   Queue(Guest& guest, std::size_t index)
-      : guest_(guest), index_(index), state_(guest.state.rings[index]) {}
+      : guest_(guest),
+        index_(index),
+        state_(guest.state.rings[index]),
+        progress_(guest.slot.progress[index]),
+        next_available_(state_.base) {}
+
+  // Carries on from where an earlier server was. Throws Error.
+  void resume();
 
   // The front end's settings. They throw Error.
   void set_size(std::uint32_t size);
   void set_addresses(const RingAddresses& addresses);
   void set_base(std::uint32_t position);
-  void set_call(os::Fd call);
+  void set_call(KeptFd call);
   void set_enabled(bool enabled) { state_.enabled = enabled; }
-  void start(os::Fd kick);
+  void start(KeptFd kick);
   // Returns the position of the next request in the ring.
   std::uint16_t stop();
   // Follows a change of settings, features or memory. Returns whether the queue now runs.
@@ -38,7 +45,7 @@ class Queue {
   // and only they run unless `take_new`.
   bool submit_batch(bool take_new);
   void complete(std::uint16_t head, std::uint32_t written) noexcept {
-    ring_->put_used(static_cast<std::uint16_t>(state_.settled_used + completed_.size()), head,
+    ring_->put_used(static_cast<std::uint16_t>(progress_.settled_used + completed_.size()), head,
                     written);
     completed_.push_back(head);
   }
@@ -54,29 +61,34 @@ class Queue {
 
  private:
   std::optional<SplitRing> locate() const noexcept;
+  void watch_kick(KeptFd kick);
   void find_position(const SplitRing& ring);
+  void finish_publishing(const SplitRing& ring);
+  void recover_in_flight(const std::optional<SplitRing>& ring);
   bool submit_recovered();
   bool submit_new();
   void prefetch(unsigned count) const noexcept;
   bool claim(std::uint16_t head) noexcept;
-  std::uint64_t submit(std::uint16_t head);
+  std::uint64_t submit(std::uint16_t head, block::Device& device);
   void interrupt() const noexcept;
 
   Guest& guest_;
   std::size_t index_;
   RingState& state_;
+  RingProgress& progress_;
+  std::uint16_t next_available_;
   std::optional<SplitRing> ring_;
   InflightLog* log_ = nullptr;
   std::uint64_t next_order_ = 0;
   // Heads in the used ring that the driver cannot see yet. It has room for the whole ring.
   std::vector<std::uint16_t> completed_;
-  // Heads that an earlier connection left unfinished, oldest last.
+  // Heads that an earlier connection or server left unfinished, oldest last.
   std::vector<std::uint16_t> recovered_;
   bool kick_requested_ = false;
   bool owes_interrupt_ = false;
   const char* fault_ = nullptr;
-  os::Fd call_;
-  os::Fd kick_;
+  KeptFd call_;
+  KeptFd kick_;
   os::EventLoop::Watch kick_watch_;
 };
 

@@ -1,29 +1,34 @@
 #include "transport/vhost_user/server.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "os/error.h"
 #include "os/socket.h"
+#include "transport/doorway.h"
 #include "transport/state_file.h"
+#include "transport/takeover.h"
 #include "transport/vhost_user/session.h"
 
 namespace lamella::transport {
 namespace vhost_user {
 namespace {
 
-// Edge-triggered, so that a connection that cannot be accepted does not keep the loop spinning.
-constexpr std::uint32_t kListenerEvents = EPOLLIN | EPOLLET;
 constexpr unsigned kAcceptsPerTurn = 64;
 
 class VhostUserServer final : public Server, private os::Poller {
  public:
   explicit VhostUserServer(const Endpoint& endpoint)
       : endpoint_(endpoint),
+        vault_(endpoint, State::kLayoutTag),
         state_(endpoint.state_file),
-        log_(endpoint.name),
-        listener_watch_(endpoint.loop.watch(endpoint.listener, kListenerEvents,
-                                            [this](std::uint32_t) { update_clients(); })) {
+        takeover_(endpoint, state_->strikes),
+        log_(endpoint.name) {
+    if (takeover_.must_drop_clients()) vault_.hang_up_on_all();
+    for (SessionSlot& slot : state_->sessions) resume_session(slot);
+    doorway_.emplace(endpoint_, vault_, [this] { update_clients(); });
+    update_clients();
     endpoint_.loop.add_poller(*this);
   }
   ~VhostUserServer() override { endpoint_.loop.remove_poller(*this); }
@@ -38,10 +43,10 @@ class VhostUserServer final : public Server, private os::Poller {
   }
 
   void stop(std::function<void()> stopped) override {
-    stopping_ = true;
     stopped_ = std::move(stopped);
-    listener_watch_ = {};
-    waiting_.clear();
+    doorway_.reset();
+    for (const KeptFd& socket : std::exchange(waiting_, {})) hang_up_on(socket.get());
+    vault_.tidy();
     for (const auto& session : sessions_) session->close();
     report_if_stopped();
   }
@@ -55,7 +60,11 @@ class VhostUserServer final : public Server, private os::Poller {
       any_ended |= session->ended();
     }
     if (any_ended) [[unlikely]] {
+      for (const auto& session : sessions_) {
+        if (session->ended()) session->hang_up();
+      }
       std::erase_if(sessions_, [](const auto& session) { return session->ended(); });
+      vault_.tidy();
       update_clients();
       report_if_stopped();
     }
@@ -72,18 +81,19 @@ class VhostUserServer final : public Server, private os::Poller {
   }
 
   void update_clients() {
-    if (stopping_) return;
+    if (!doorway_) return;
     accept_clients();
+    vault_.tidy();
     // A newcomer may be the same guest come back, so nothing of the old connection may still be
     // running: it would write to buffers and rings that the new one has taken over.
     if (std::ranges::any_of(sessions_, &Session::closing)) return;
-    for (os::Fd& socket : std::exchange(waiting_, {})) open_session(std::move(socket));
+    for (KeptFd& socket : std::exchange(waiting_, {})) open_session(std::move(socket));
   }
 
   void accept_clients() {
     const std::size_t limit = endpoint_.device.read_only() ? kMostClients : 1;
     for (unsigned accepted = 0; accepted < kAcceptsPerTurn; ++accepted) {
-      os::Fd socket = os::accept_from(endpoint_.listener, SOCK_NONBLOCK);
+      KeptFd socket = doorway_->next();
       // After the accept, so that a client that closed and then connected is seen in that order.
       forget_departed();
       if (!socket) return;
@@ -92,24 +102,39 @@ class VhostUserServer final : public Server, private os::Poller {
         waiting_.push_back(std::move(socket));
       } else {
         log_.dropped(limit == 1 ? "the disk has a client already" : "it has too many clients");
+        hang_up_on(socket.get());
       }
     }
-    listener_watch_.set_events(kListenerEvents);  // Brings us back for the rest.
+    doorway_->knock_again();  // Brings us back for the rest.
   }
 
   void forget_departed() {
     for (const auto& session : sessions_) session->close_if_abandoned();
-    std::erase_if(waiting_, [](const os::Fd& socket) { return os::peer_has_closed(socket.get()); });
+    std::erase_if(waiting_, [](const KeptFd& socket) { return os::peer_has_closed(socket.get()); });
   }
 
-  void open_session(os::Fd socket) {
-    auto* const slot = std::ranges::find(state_->sessions, false, &SessionState::in_use);
+  void open_session(KeptFd socket) {
+    auto* const slot = std::ranges::find(state_->sessions, Ticket::none, &SessionSlot::socket);
     ensure(slot != state_->sessions.end());
+    *slot = {};
+    const Ticket ticket = socket.ticket();
     try {
-      sessions_.push_back(std::make_unique<Session>(endpoint_, log_, *slot, std::move(socket)));
+      sessions_.push_back(std::make_unique<Session>(shared_, *slot, std::move(socket)));
+      keep_store_order();
+      slot->socket = ticket;
     } catch (const Error& error) {
       log_.dropped(error.what());
+      vault_.tidy();
     }
+  }
+
+  void resume_session(SessionSlot& slot) {
+    if (!vault_.has(slot.socket)) {
+      slot.socket = Ticket::none;
+      return;
+    }
+    sessions_.push_back(std::make_unique<Session>(shared_, slot, vault_.claim(slot.socket)));
+    sessions_.back()->resume();
   }
 
   void report_if_stopped() {
@@ -117,13 +142,16 @@ class VhostUserServer final : public Server, private os::Poller {
   }
 
   const Endpoint endpoint_;
+  Vault vault_;
   StateFile<State> state_;
+  Takeover takeover_;
   ClientLog log_;
+  const Shared shared_{endpoint_, log_, vault_, takeover_};
   std::vector<std::unique_ptr<Session>> sessions_;
   // Accepted, and to be served once no session is closing.
-  std::vector<os::Fd> waiting_;
-  os::EventLoop::Watch listener_watch_;
-  bool stopping_ = false;
+  std::vector<KeptFd> waiting_;
+  // Empty once we are stopping.
+  std::optional<Doorway> doorway_;
   std::function<void()> stopped_;
 };
 

@@ -13,17 +13,46 @@ constexpr unsigned kMessagesPerTurn = 32;
 
 }  // namespace
 
-Session::Session(const Endpoint& endpoint, ClientLog& log, SessionState& state, os::Fd socket)
-    : guest_{endpoint, log, state},
-      channel_(std::move(socket)),
-      watch_(endpoint.loop.watch(channel_.fd(), EPOLLIN,
-                                 [this](std::uint32_t) { on_socket_event(); })) {
-  state.in_use = true;
+Session::Session(const Shared& shared, SessionSlot& slot, KeptFd socket)
+    : guest_{shared, slot},
+      channel_(std::move(socket), shared.vault, slot.traffic, guest_.state.exchange),
+      watch_(shared.endpoint.loop.watch(channel_.fd(), EPOLLIN,
+                                        [this](std::uint32_t) { on_socket_event(); })) {}
+
+void Session::resume() {
+  if (guest_.slot.closing || os::peer_has_closed(channel_.fd())) {
+    close();
+    return;
+  }
+  try {
+    claim_descriptors();
+    refresh_queues();
+    channel_.send_reply();
+  } catch (const Error& error) {
+    drop(error.what());
+    return;
+  }
+  announce_capacity();
+  serve_messages();  // One may be whole already, and then the socket has nothing to report.
 }
 
-Session::~Session() {
+void Session::claim_descriptors() {
+  const SessionState& state = guest_.state;
+  channel_.resume();
+  guest_.memory.resume(guest_.vault);
+  backend_socket_ = guest_.vault.claim(state.backend_socket);
+  inflight_file_ = guest_.vault.claim(state.inflight_file);
+  if (inflight_file_) guest_.inflight = InflightRegion{state.inflight, inflight_file_.get()};
+  for (std::size_t index = 0; index < kMostQueues; ++index) {
+    const RingState& ring = state.rings[index];
+    if (ring.started || ring.call != Ticket::none) queue(index).resume();
+  }
+}
+
+void Session::hang_up() {
   stop_queues();
-  guest_.state = {};
+  hang_up_on(channel_.fd());
+  guest_.slot.socket = Ticket::none;
 }
 
 bool Session::poll() {
@@ -64,6 +93,7 @@ bool Session::drained() const {
 
 // The socket stays open until the end, which is how the front end learns that its memory is free.
 void Session::close() {
+  guest_.slot.closing = true;
   phase_ = Phase::closing;
   watch_ = {};
 }
@@ -73,7 +103,7 @@ void Session::close_if_abandoned() {
 }
 
 void Session::drop(std::string_view reason) {
-  guest_.log.dropped(reason);
+  if (!closing()) guest_.log.dropped(reason);
   close();
 }
 
@@ -87,7 +117,7 @@ void Session::on_socket_event() {
 
 void Session::serve_messages() {
   try {
-    for (unsigned served = 0; served < kMessagesPerTurn; ++served) {
+    for (unsigned served = 0; served < kMessagesPerTurn && !closing(); ++served) {
       const Channel::Input input = channel_.receive();
       if (input == Channel::Input::closed) close();
       if (input != Channel::Input::message) return;
@@ -97,7 +127,6 @@ void Session::serve_messages() {
         return;
       }
       serve(channel_.message());
-      channel_.consume();
     }
   } catch (const std::exception& error) {
     drop(error.what());
@@ -129,19 +158,26 @@ bool Session::disturbs_requests(const Message& message) const {
 }
 
 void Session::serve(Message& message) {
-  const auto acknowledge = [this](bool succeeded) {
-    if ((guest_.state.protocol_features & kProtocolReplyAck) != 0) channel_.acknowledge(succeeded);
-  };
   try {
     handle(message);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    drop(error.what());
     refresh_queues();  // Half of a change may have unmapped a ring.
     acknowledge(false);
-    throw;
+    channel_.send_reply();
+    return;
   }
-  refresh_queues();
   acknowledge(true);
+  channel_.conclude();
+  guest_.slot.state.commit(guest_.state);
+  refresh_queues();
+  channel_.send_reply();
+  guest_.vault.tidy();
   announce_capacity();
+}
+
+void Session::acknowledge(bool succeeded) {
+  if ((guest_.state.protocol_features & kProtocolReplyAck) != 0) channel_.acknowledge(succeeded);
 }
 
 void Session::refresh_queues() {
@@ -155,8 +191,8 @@ void Session::announce_capacity() {
   // A stopped device must keep quiet, so it catches up when it starts. So does one that has
   // reconnected: its front end does not ask again by itself.
   const std::uint64_t bytes = guest_.endpoint.device.size();
-  if (!backend_socket_ || running_.empty() || guest_.state.announced_bytes == bytes) return;
-  if (send_config_change(backend_socket_.get())) guest_.state.announced_bytes = bytes;
+  if (!backend_socket_ || running_.empty() || guest_.slot.announced_bytes == bytes) return;
+  if (send_config_change(backend_socket_.get())) guest_.slot.announced_bytes = bytes;
 }
 
 }  // namespace lamella::transport::vhost_user

@@ -17,11 +17,13 @@ namespace lamella::transport::vhost_user {
 // The end of the connection waits in the same way. The loop goes on meanwhile.
 class Session {
  public:
-  // `state` is all zeros, and is so again afterwards. Throws Error.
-  Session(const Endpoint& endpoint, ClientLog& log, SessionState& state, os::Fd socket);
+  // `slot` is all zeros, or else resume() must follow. Throws Error.
+  Session(const Shared& shared, SessionSlot& slot, KeptFd socket);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
-  ~Session();
+
+  // Carries on from where an earlier server was.
+  void resume();
 
   // As for os::Poller.
   bool poll();
@@ -30,11 +32,12 @@ class Session {
   // Tells the front end, if it can be told, that the capacity is not what it last read.
   void announce_capacity();
 
-  // Takes no more messages or requests. Destroy the session once it has ended.
+  // Takes no more messages or requests. Once it has ended, call hang_up() and destroy it.
   void close();
   void close_if_abandoned();
   bool closing() const { return phase_ == Phase::closing; }
   bool ended() const { return closing() && drained(); }
+  void hang_up();
 
  private:
   enum class Phase : std::uint8_t { serving, holding_message, closing };
@@ -45,13 +48,15 @@ class Session {
   void serve_messages();
   bool disturbs_requests(const Message& message) const;
   void serve(Message& message);
+  void acknowledge(bool succeeded);
+  void claim_descriptors();
   void refresh_queues();
 
   // In session_messages.cpp. They throw Error.
   void handle(Message& message);
   Queue& queue(std::uint64_t index);
   void stop_queues();
-  void set_memory_table(const Message& message);
+  void set_memory_table(Message& message);
   void set_ring_fd(Message& message);
   void get_config(const Message& message);
   void set_config(const Message& message);
@@ -61,7 +66,8 @@ class Session {
   Guest guest_;
   Channel channel_;
   os::EventLoop::Watch watch_;
-  os::Fd backend_socket_;
+  KeptFd backend_socket_;
+  KeptFd inflight_file_;
   Phase phase_ = Phase::serving;
   // Made on first mention.
   std::array<std::unique_ptr<Queue>, kMostQueues> queues_;

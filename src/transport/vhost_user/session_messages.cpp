@@ -47,6 +47,7 @@ void Session::handle(Message& message) {
       return;
     case MessageId::set_backend_req_fd:
       backend_socket_ = message.take_only_fd();
+      state.backend_socket = backend_socket_.ticket();
       return;
 
     case MessageId::get_max_mem_slots:
@@ -54,7 +55,7 @@ void Session::handle(Message& message) {
     case MessageId::set_mem_table:
       return set_memory_table(message);
     case MessageId::add_mem_reg:
-      return guest_.memory.add(message.read<SingleRegion>().region, message.take_only_fd().get());
+      return guest_.memory.add(message.read<SingleRegion>().region, message.take_only_fd());
     case MessageId::rem_mem_reg:
       return guest_.memory.remove(message.read<SingleRegion>().region);
 
@@ -102,7 +103,7 @@ void Session::stop_queues() {
   }
 }
 
-void Session::set_memory_table(const Message& message) {
+void Session::set_memory_table(Message& message) {
   const std::size_t count = message.read<TableHeader>().count;
   if (count != message.fds.size()) {
     fail(ErrorCode::invalid, "its memory table has {} regions and {} descriptors", count,
@@ -111,14 +112,14 @@ void Session::set_memory_table(const Message& message) {
   guest_.memory.clear();
   for (std::size_t i = 0; i < count; ++i) {
     guest_.memory.add(message.read<Region>(sizeof(TableHeader) + i * sizeof(Region)),
-                      message.fds[i].get());
+                      std::move(message.fds[i]));
   }
 }
 
 void Session::set_ring_fd(Message& message) {
   const auto word = message.read<std::uint64_t>();
   Queue& ring = queue(word & kRingIndexMask);
-  os::Fd fd = (word & kRingHasNoFd) != 0 ? os::Fd{} : message.take_only_fd();
+  KeptFd fd = (word & kRingHasNoFd) != 0 ? KeptFd{} : message.take_only_fd();
   if (message.id() == MessageId::set_vring_call) {
     ring.set_call(std::move(fd));
   } else if (message.id() == MessageId::set_vring_kick) {
@@ -140,7 +141,7 @@ void Session::get_config(const Message& message) {
   }
   const ConfigSpace space = config_space(guest_.endpoint.device, guest_.state.cache);
   std::ranges::copy(std::span{space}.subspan(offset, bytes), reply.bytes.begin());
-  if (offset == 0) guest_.state.announced_bytes = guest_.endpoint.device.size();
+  if (offset == 0) guest_.slot.announced_bytes = guest_.endpoint.device.size();
   channel_.reply_bytes(std::as_bytes(std::span{&reply, 1}).first(sizeof(ConfigHeader) + bytes));
 }
 
@@ -156,16 +157,18 @@ void Session::set_config(const Message& message) {
 
 void Session::get_inflight(const Message& message) {
   auto shape = message.read<InflightShape>();
-  const os::Fd file = InflightRegion::create(shape);
-  channel_.reply(shape, std::array{file.get()});
+  KeptFd file = guest_.vault.keep(InflightRegion::create(shape));
+  channel_.reply(shape, std::move(file));
 }
 
 void Session::set_inflight(Message& message) {
   const auto shape = message.read<InflightShape>();
   stop_queues();
-  guest_.inflight = InflightRegion{shape, message.take_only_fd().get()};
+  inflight_file_ = message.take_only_fd();
+  guest_.inflight = InflightRegion{shape, inflight_file_.get()};
   SessionState& state = guest_.state;
   state.inflight = shape;
+  state.inflight_file = inflight_file_.ticket();
   if (state.cache == CacheChoice::not_made && guest_.inflight.write_through()) {
     state.cache = CacheChoice::write_through;
   }

@@ -42,6 +42,10 @@ class SplitRing {
   void put_used(std::uint16_t position, std::uint16_t head, std::uint32_t written) const noexcept {
     reinterpret_cast<Used*>(used_ + kEntries)[position & (size_ - 1)] = {head, written};
   }
+  std::uint32_t used_head(std::uint16_t position) const noexcept {
+    return read_once<Used>(reinterpret_cast<Used*>(used_ + kEntries) + (position & (size_ - 1)))
+        .head;
+  }
   // Shows the driver the entries before `index`.
   void publish_used(std::uint16_t index) const noexcept { store(used_[kIndex], index); }
   // Whether the driver wants to hear that the used index has moved like this.

@@ -1,11 +1,16 @@
 // All that the server knows of its connections and cannot read back from guest memory. It lives in
-// the state file, which is faulted in whole, so keep it small. Change the tag with the layout.
+// the state file, which is faulted in whole, so keep it small. With the layout, change the tag and
+// worker::kHandoverVersion.
 #pragma once
 #include <array>
 #include <bitset>
 #include <cstddef>
 #include <cstdint>
 
+#include "os/socket.h"
+#include "transport/state_file.h"
+#include "transport/stream_position.h"
+#include "transport/vault.h"
 #include "transport/vhost_user/wire.h"
 
 namespace lamella::transport::vhost_user {
@@ -20,39 +25,93 @@ struct RingState {
   std::uint64_t descriptors_address;
   std::uint64_t available_address;
   std::uint64_t used_address;
+  Ticket kick;
+  Ticket call;
   std::uint16_t size;
-  std::uint16_t next_available;
-  // The heads of used entries before this index have been cleared from `in_flight`.
-  std::uint16_t settled_used;
+  // While it is stopped: the position of the next request.
+  std::uint16_t base;
+  // While it is started: how far that position was ahead of what is used or in flight.
+  std::uint16_t lead;
   bool started;
   bool enabled;
-  // A head is set before its request runs, and cleared after its completion is published. So even
-  // without an in-flight region, a successor can clear the heads from `settled_used` up to the used
-  // index, run the rest again, and go on from the used index plus their number.
+};
+
+// What requests change in a started ring. Every request that was taken is either settled or in
+// flight, so a successor can tell from this where to go on, even without an in-flight region.
+struct RingProgress {
+  // The heads of used entries before this index have been cleared from `in_flight`.
+  std::uint16_t settled_used;
+  // The used entries before this index are written, and the driver may have seen them.
+  std::uint16_t published_used;
+  // A head is set before its request runs, and cleared after its completion is published.
   std::bitset<kLargestQueue> in_flight;
 };
 
-// A slot of zero bytes is free.
-using MemoryTable = std::array<Region, kMostRegions>;
+// One of zero bytes is free.
+struct MemorySlot {
+  Region region;
+  Ticket file;
+};
+using MemoryTable = std::array<MemorySlot, kMostRegions>;
 
 enum class CacheChoice : std::uint8_t { not_made, write_back, write_through };
 
+using MessageBytes = std::array<std::byte, sizeof(Header) + kLargestPayload>;
+
+// Where the conversation stands. Positions count the bytes of each direction.
+struct Exchange {
+  std::uint64_t next_message_at;
+  // The last reply, which is yet to be sent while the stream is short of its end.
+  std::uint64_t reply_end;
+  std::uint32_t reply_bytes;
+  Ticket reply_file;
+  MessageBytes reply;
+};
+
+// What messages change. Each is applied to a copy, which is then committed along with the reply.
 struct SessionState {
-  bool in_use;
+  Exchange exchange;
   CacheChoice cache;
   std::uint64_t features;
   std::uint64_t protocol_features;
-  // The capacity that the front end has read, or has been asked to read.
-  std::uint64_t announced_bytes;
+  Ticket backend_socket;
+  Ticket inflight_file;
   InflightShape inflight;
   MemoryTable memory;
   std::array<RingState, kMostQueues> rings;
 };
 
-struct State {
-  static constexpr std::uint64_t kLayoutTag = 0x3130'7473'6f68'766c;  // "lvhost01"
+// What has moved through the socket.
+struct Traffic {
+  // A descriptor, and the position of the bytes that it was seen with.
+  struct Enclosure {
+    Ticket ticket;
+    std::uint64_t position;
+  };
 
-  std::array<SessionState, kMostClients> sessions;
+  StreamPosition received;
+  StreamPosition sent;
+  // As much of the next message as has been received.
+  MessageBytes message;
+  std::array<Enclosure, TableHeader::kMostRegions + os::kMostFdsPerMessage> enclosures;
+};
+
+// Free while it has no socket.
+struct SessionSlot {
+  Ticket socket;
+  bool closing;
+  // The capacity that the front end has read, or has been asked to read.
+  std::uint64_t announced_bytes;
+  Traffic traffic;
+  Committed<SessionState> state;
+  std::array<RingProgress, kMostQueues> progress;
+};
+
+struct State {
+  static constexpr std::uint64_t kLayoutTag = 0x3230'7473'6f68'766c;  // "lvhost02"
+
+  std::uint32_t strikes;
+  std::array<SessionSlot, kMostClients> sessions;
 };
 
 }  // namespace lamella::transport::vhost_user

@@ -179,7 +179,7 @@ TEST_F(Fuse, TheNextServerDoesNotRepeatWhatWasAnswered) {
   on_loop([&] {
     server.reset();
     // As if it had died just before freeing the slot.
-    const StateFile<fuse::State> left{state.get(), Leftovers::keep};
+    const StateFile<fuse::State> left{state.get()};
     for (fuse::Slot& slot : left->slots)
       slot.header.len = slot.header.opcode == FUSE_WRITE ? 85 : 0;
     device.bytes[0] = std::byte{'F'};

@@ -57,6 +57,8 @@ TEST(WorkerConfinement, DeniesOtherProcessesAndNewCode) {
   expect_denied([&] { return ::tgkill(test, test, 0); });
   expect_denied([&] { return ::fcntl(STDERR_FILENO, F_SETOWN, test); });
   expect_denied([] { return ::fork(); });
+  expect_denied([] { return ::setpgid(0, 0); });
+  expect_denied([] { return ::setsid(); });
   expect_denied([] { return ::execl("/bin/false", "false", nullptr); });
   expect_when_confined([] {
     return ::mmap(nullptr, 4096, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED;

@@ -1,0 +1,41 @@
+#pragma once
+#include <deque>
+#include <functional>
+
+#include "os/event_loop.h"
+#include "transport/server.h"
+#include "transport/vault.h"
+
+namespace lamella::transport {
+
+// Accepts clients in such a way that no kill of the worker loses one.
+//
+// What accept() returns exists in one process alone until it has been sent somewhere. So a child
+// process does both, which a kill of its parent does not interrupt. It sends the socket through the
+// vault's pair, against the vault's direction, and there it stays until the vault has it.
+class Doorway {
+ public:
+  // Ends the vault's claims. Call next() until it is empty now, and after each `knocked`: a client
+  // that cannot be accepted, as for lack of descriptors, must not keep the loop spinning.
+  // Throws Error.
+  Doorway(const Endpoint& endpoint, Vault& vault, const std::function<void()>& knocked);
+
+  // A client's non-blocking socket, or none. Either hang up on it or enter it in the state.
+  KeptFd next() noexcept;
+  // Asks for another `knocked`, if a client waits.
+  void knock_again();
+
+ private:
+  os::Fd peek_arrival() const;
+  void drop_arrival() const noexcept;
+
+  int listener_;
+  Vault& vault_;
+  // Accepted by an earlier worker, which never got to them.
+  std::deque<KeptFd> unserved_;
+  os::EventLoop::Watch listener_watch_;
+  // The child of a dead worker may deliver at any time.
+  os::EventLoop::Watch arrivals_watch_;
+};
+
+}  // namespace lamella::transport

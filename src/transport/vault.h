@@ -1,0 +1,97 @@
+// The descriptors of a transport's connections outlive a worker by lying in the queue of a socket
+// pair that the daemon holds too. They are only ever peeked at, so the daemon has nothing to do,
+// and need not even run while they change. The state file names them by ticket.
+//
+// So keep() a descriptor before the state names it, and tidy() only while the state names none that
+// has been let go.
+#pragma once
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "os/fd.h"
+#include "transport/server.h"
+
+namespace lamella::transport {
+
+enum class Ticket : std::uint64_t { none = 0 };
+
+class Vault;
+
+// Owns a descriptor that has a copy in the vault. The first tidy() after it has gone closes that.
+class KeptFd {
+ public:
+  KeptFd() noexcept = default;
+  KeptFd(KeptFd&& other) noexcept { swap(other); }
+  KeptFd& operator=(KeptFd other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~KeptFd();
+
+  int get() const noexcept { return fd_.get(); }
+  Ticket ticket() const noexcept { return ticket_; }
+  explicit operator bool() const noexcept { return static_cast<bool>(fd_); }
+
+ private:
+  friend class Vault;
+  KeptFd(Vault& vault, Ticket ticket, os::Fd fd) noexcept
+      : vault_(&vault), ticket_(ticket), fd_(std::move(fd)) {}
+  void swap(KeptFd& other) noexcept;
+
+  Vault* vault_ = nullptr;
+  Ticket ticket_ = Ticket::none;
+  os::Fd fd_;
+};
+
+// Ends a client's connection, which closing one of several copies would not.
+void hang_up_on(int socket) noexcept;
+
+// It must outlive its KeptFds.
+class Vault {
+ public:
+  // Takes over what an earlier worker has kept, or hangs up on those clients if the state file does
+  // not have the layout to describe them. Throws Error.
+  Vault(const Endpoint& endpoint, std::uint64_t layout_tag);
+  Vault(const Vault&) = delete;
+  Vault& operator=(const Vault&) = delete;
+
+  // Both throw Error.
+  KeptFd keep(os::Fd fd) { return add(std::move(fd), false); }
+  KeptFd keep_client(os::Fd socket) { return add(std::move(socket), true); }
+  void tidy() noexcept;
+
+  // For what an earlier worker has kept.
+  bool has(Ticket ticket) const noexcept { return inherited_.contains(ticket); }
+  // Empty for Ticket::none. Throws Error if it is missing.
+  KeptFd claim(Ticket ticket);
+  void hang_up_on_all() noexcept;
+  // Lets go of all that has not been claimed, but for the clients that were yet to be served.
+  std::deque<KeptFd> end_claims();
+  bool holds_client(int socket) const noexcept;
+
+  // The pair's other direction is free for the Doorway.
+  VaultEnds ends() const noexcept { return ends_; }
+
+ private:
+  friend class KeptFd;
+  using Parcel = std::vector<Ticket>;
+
+  KeptFd add(os::Fd fd, bool client);
+  void inherit();
+  bool append(const Parcel& parcel);
+  void let_go(Ticket ticket) noexcept;
+
+  std::pair<os::Fd, os::Fd> own_pair_;
+  VaultEnds ends_;
+  // What the queue's messages hold, oldest first.
+  std::deque<Parcel> queue_;
+  std::map<Ticket, int> wanted_;
+  std::map<Ticket, os::Fd> inherited_;
+  std::uint64_t last_number_ = 0;
+  bool untidy_ = false;
+};
+
+}  // namespace lamella::transport
