@@ -33,7 +33,7 @@ bool submit_to(const SystemCallFilter& filter) noexcept {
   return ::setrlimit(RLIMIT_CORE, &nothing) == 0 &&
          ::syscall(SYS_capset, &header, none.data()) == 0 &&
          ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-         ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) == 0;
+         ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
 }
 
 Confinement::Confinement(std::string who)

@@ -2,6 +2,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 
@@ -13,7 +14,11 @@ inline std::uint64_t free_bytes_at(int fd) noexcept {
   if (::fstatvfs(fd, &info) != 0 || info.f_blocks == 0) {
     return std::numeric_limits<std::uint64_t>::max();
   }
-  return (::geteuid() == 0 ? info.f_bfree : info.f_bavail) * info.f_frsize;
+  // Root may take the reserved blocks, but for up to this much that ext4 keeps for itself.
+  constexpr std::uint64_t kKeptFromRoot = std::uint64_t{16} << 20;
+  const std::uint64_t for_root =
+      std::max(info.f_bfree * info.f_frsize, kKeptFromRoot) - kKeptFromRoot;
+  return std::max(info.f_bavail * info.f_frsize, ::geteuid() == 0 ? for_root : 0);
 }
 
 }  // namespace lamella::os

@@ -55,6 +55,10 @@ os::SystemCallFilter filter_for(const os::Path& program) {
   // The first Landlock lets a file be emptied by whoever may read it.
   calls.allow_if(SCMP_SYS(openat), {2, SCMP_CMP_MASKED_EQ, O_TRUNC, 0});
   calls.allow_if(SCMP_SYS(prlimit64), {0, SCMP_CMP_EQ, 0});
+  calls.allow({SCMP_SYS(dup), SCMP_SYS(getppid)});
+  for (const scmp_datum_t command : {F_DUPFD, F_GETFD, F_SETFD, F_GETFL}) {
+    calls.allow_if(SCMP_SYS(fcntl), {1, SCMP_CMP_EQ, command});
+  }
   calls.allow_threads();
   return calls.filter();
 }
