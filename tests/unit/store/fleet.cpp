@@ -158,7 +158,7 @@ class Member {
   void restart() {
     host_.reset();
     fate_ = {};
-    host_.emplace(host::Root::locate(root_),
+    host_.emplace(host::Root::locate(root_), host::Settings{},
                   host::StoreDriver{[this](const auto&, const auto&) {
                                       return connect_to_shared(world_.shared, &world_.turns, fate_);
                                     },
