@@ -1,5 +1,6 @@
 #include "api/daemon.h"
 
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
@@ -8,6 +9,7 @@
 #include "api/metrics_listener.h"
 #include "api/server.h"
 #include "api/systemd.h"
+#include "host/chore.h"
 #include "host/file_mount.h"
 #include "host/remote.h"
 #include "host/supervisor.h"
@@ -43,6 +45,25 @@ class DeletionWatch {
   os::EventLoop::Watch watch_;
 };
 
+// Left alone, glibc keeps the most that each thread has ever used, and publishing uses packs of
+// several MiB. Only with one arena can all of that be given back. Make this before any thread.
+class HeapTrimmer {
+ public:
+  HeapTrimmer() {
+    ::mallopt(M_ARENA_MAX, 1);
+    chore_.wake(kPeriod);
+    chore_.start();
+  }
+
+ private:
+  static constexpr std::chrono::seconds kPeriod{10};
+
+  host::Chore chore_{"give memory back", [this](const std::stop_token&) {
+                       ::malloc_trim(0);
+                       chore_.wake(kPeriod);
+                     }};
+};
+
 }  // namespace
 
 void run_daemon(const host::Root& root, const std::function<void()>& on_ready) {
@@ -56,6 +77,7 @@ void run_daemon(const host::Root& root, const std::function<void()>& on_ready) {
   os::raise_descriptor_limit();
   host::own_environment();
 
+  HeapTrimmer heap;
   os::EventLoop loop;
   host::Host host{root, settings, {store::connect, store::without_secrets}};
   const LogTrimmer trimmer{root, settings.log_bytes};

@@ -1,8 +1,16 @@
 #include "os/thread_pool.h"
 
+#include <algorithm>
+#include <chrono>
 #include <system_error>
 
 namespace lamella::os {
+namespace {
+
+// After this, all threads but one end, so that a burst leaves nothing behind.
+constexpr std::chrono::seconds kLongestIdleness{10};
+
+}  // namespace
 
 ThreadPool::~ThreadPool() {
   {
@@ -13,19 +21,18 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::offload(Task work, Task done) {
-  bool short_handed = false;
   {
     const std::scoped_lock lock{mutex_};
     jobs_.push_back({std::move(work), std::move(done)});
-    short_handed = jobs_.size() > idle_;
+    try {
+      if (jobs_.size() > idle_ && threads_.size() < most_threads_) {
+        threads_.emplace_back([this] { serve(); });
+      }
+    } catch (const std::system_error&) {
+      if (threads_.empty()) throw;  // Otherwise the job merely waits its turn.
+    }
   }
   ready_.notify_one();
-  if (!short_handed || threads_.size() == most_threads_) return;
-  try {
-    threads_.emplace_back([this] { serve(); });
-  } catch (const std::system_error&) {
-    if (threads_.empty()) throw;  // Otherwise the job merely waits its turn.
-  }
 }
 
 void ThreadPool::serve() {
@@ -33,9 +40,17 @@ void ThreadPool::serve() {
     Job job;
     {
       std::unique_lock lock{mutex_};
+      const auto is_needed = [this] { return closing_ || !jobs_.empty(); };
       ++idle_;
-      ready_.wait(lock, [this] { return closing_ || !jobs_.empty(); });
+      if (threads_.size() > 1) ready_.wait_for(lock, kLongestIdleness, is_needed);
+      if (threads_.size() == 1) ready_.wait(lock, is_needed);
       --idle_;
+      if (!is_needed()) {
+        const auto own =
+            std::ranges::find(threads_, std::this_thread::get_id(), &std::jthread::get_id);
+        own->detach();
+        threads_.erase(own);
+      }
       if (jobs_.empty()) return;
       job = std::move(jobs_.front());
       jobs_.pop_front();
