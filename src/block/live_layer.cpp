@@ -8,6 +8,16 @@ namespace {
 // Bounds the memory of a guest that never flushes.
 constexpr std::size_t kMostPendingChanges = 65536;
 
+StateTree open_tree(std::unique_ptr<os::LastingMemory> memory, std::uint64_t id) try {
+  return StateTree{std::move(memory)};
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::damaged) throw;
+  fail(ErrorCode::damaged,
+       "the working state of layer {0} is damaged; delete layers/{0}.work in the root, which takes "
+       "the disk back to its last flush",
+       id);
+}
+
 }  // namespace
 
 void format_layer(const Layer& files) {
@@ -19,7 +29,9 @@ void format_layer(const Layer& files) {
 }
 
 LiveLayer::LiveLayer(Layer files, std::unique_ptr<os::LastingMemory> memory)
-    : Layer(std::move(files)), tree_(std::move(memory)), log_(*data, *map, read_header(*map, id)) {
+    : Layer(std::move(files)),
+      tree_(open_tree(std::move(memory), id)),
+      log_(*data, *map, read_header(*map, id)) {
   data->set_readahead(os::Readahead::off);
   if (tree_.resumed()) return;
 

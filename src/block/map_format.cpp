@@ -37,6 +37,13 @@ bool is_valid(const StoredExtent& stored) {
          stored.state <= static_cast<std::uint32_t>(BlockState::zero);
 }
 
+// So that no offset overflows, and no new table lands on the header.
+bool is_valid(const MapHeader& header) {
+  return header.table_offset >= kPageBytes && header.table_offset % kPageBytes == 0 &&
+         header.table_offset <= kLargestDiskBytes && header.extents <= kMostBlocks &&
+         header.first_block <= header.end_block && header.end_block <= kMostBlocks;
+}
+
 std::uint64_t record_bytes(std::uint64_t count) {
   return next_boundary(sizeof(RecordHeader) + count * sizeof(StoredExtent) - 1, kSectorBytes);
 }
@@ -99,7 +106,7 @@ MapHeader read_header(os::File& map, std::uint64_t layer_id) {
     fail(ErrorCode::unsupported, "layer {} has format {}, and this Lamella reads {}; upgrade it",
          layer_id, header.version, MapHeader::kVersion);
   }
-  if (!ours || header.checksum != checksum_of(header)) {
+  if (!ours || header.checksum != checksum_of(header) || !is_valid(header)) {
     fail(ErrorCode::damaged, "the map of layer {} is damaged; restore it from a backup", layer_id);
   }
   return header;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <vector>
 
 #include "os/error.h"
 #include "os/guarded_copy.h"
@@ -62,6 +63,32 @@ bool set_in_leaf(std::uint64_t* words, const Extent& extent) {
   return changed;
 }
 
+// Whether all states under an entry are valid, and all children lie in units that are in use and
+// that no other child has taken.
+// NOLINTNEXTLINE(misc-no-recursion): the tree has four levels.
+bool is_sound(const std::byte* base, std::uint32_t entry, unsigned span_bits,
+              std::vector<bool>& taken) {
+  if (is_uniform(entry)) return entry <= static_cast<std::uint32_t>(BlockState::zero);
+  const bool leaf = span_bits == kLeafBits;
+  const std::size_t end = entry + (leaf ? 1 : kNodeEntries * sizeof entry / kUnitBytes);
+  for (std::size_t unit = entry; unit < end; ++unit) {
+    if (unit >= taken.size() || taken[unit]) return false;
+    taken[unit] = true;
+  }
+  if (leaf) {
+    const auto* words = reinterpret_cast<const std::uint64_t*>(base + entry * kUnitBytes);
+    return std::none_of(words, words + kLeafWords, [](std::uint64_t word) {
+      return (word & word >> 1 & word_of(BlockState::data)) != 0;
+    });
+  }
+  const auto* children = reinterpret_cast<const std::uint32_t*>(base + entry * kUnitBytes);
+  for (std::size_t i = 0; i < kNodeEntries; ++i) {
+    if (children[i] != 0 && !is_sound(base, children[i], span_bits - kNodeBits, taken))
+      return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 struct StateTree::Header {
@@ -89,8 +116,10 @@ StateTree::StateTree(std::unique_ptr<os::LastingMemory> memory)
         "cannot make room for a layer's working state");
   Header& head = header();
   std::uint32_t version = 0;
+  std::size_t used_units = 0;
   const bool opened = guarded([&] {
     version = head.version;
+    used_units = head.used_units;
     resumed_ = head.magic == kMagic && head.era == memory_->era() && head.trusted == 1;
     if (resumed_) return;
     store(head.trusted, 0);
@@ -106,6 +135,14 @@ StateTree::StateTree(std::unique_ptr<os::LastingMemory> memory)
          "a layer is in use with working state of version {}; use the Lamella that attached it",
          version);
   }
+  if (!resumed_) return;
+
+  // Nothing checks a link when it is followed, and the process that wrote them may have gone wrong.
+  bool sound = used_units >= kFirstUnit && used_units * kUnitBytes <= memory_->size();
+  std::vector<bool> taken(sound ? used_units : 0);
+  const bool read = guarded([&] { sound = sound && is_sound(base_, head.root, kRootBits, taken); });
+  check(read ? 0 : EIO, "cannot read a layer's working state");
+  if (!sound) fail(ErrorCode::damaged, "a layer's working state is damaged; delete it");
 }
 
 void StateTree::vouch_for(os::LastingMemory& memory) noexcept {

@@ -50,13 +50,18 @@ class PosixWindow final : public Window {
   explicit PosixWindow(Mapping mapping) : mapping_(std::move(mapping)) {}
 
   bool load(std::size_t at, void* out, std::size_t bytes) noexcept override {
-    return guarded_copy(out, mapping_.data() + at, bytes);
+    return covers(at, bytes) && guarded_copy(out, mapping_.data() + at, bytes);
   }
   bool store(std::size_t at, const void* in, std::size_t bytes) noexcept override {
-    return guarded_copy(mapping_.data() + at, in, bytes);
+    return covers(at, bytes) && guarded_copy(mapping_.data() + at, in, bytes);
   }
 
  private:
+  // A file that is mapped whole may be shorter than its reader expects.
+  bool covers(std::size_t at, std::size_t bytes) const noexcept {
+    return at <= mapping_.size() && bytes <= mapping_.size() - at;
+  }
+
   Mapping mapping_;
 };
 

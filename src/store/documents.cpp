@@ -19,7 +19,7 @@ constexpr int kDeepestDocument = 32;
 constexpr std::size_t kMostStoredLayers = 1024;
 constexpr std::uint64_t kLargestCount = std::uint64_t{1} << 53;
 // The year 10000, in milliseconds.
-constexpr std::int64_t kLatestTime = 253'402'300'800'000;
+constexpr std::uint64_t kLatestTime = 253'402'300'800'000;
 
 std::string sealed(Document document) {
   document["version"] = kDocumentVersion;
@@ -65,7 +65,8 @@ std::uint64_t size_in(const Document& value) {
 }
 
 std::int64_t time_in(const Document& value) {
-  expect_well_formed(value.is_number_unsigned() && value < kLatestTime);
+  // The library would compare a huge number with a signed one as if it were negative.
+  expect_well_formed(value.is_number_unsigned() && value.get<std::uint64_t>() < kLatestTime);
   return value;
 }
 
