@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(lamella VERSION 0.1.0 LANGUAGES CXX)
 
 option(LAMELLA_TESTS "Build the tests and benchmarks" ON)
-option(LAMELLA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(LAMELLA_SANITIZE "Build with the sanitizers in LAMELLA_SANITIZERS" OFF)
+set(LAMELLA_SANITIZERS address,undefined CACHE STRING "What -fsanitize is given")
 option(LAMELLA_FAST_BUILD "Build everything sooner, and one changed file later" OFF)
 
 include(GNUInstallDirs)

@@ -2,7 +2,7 @@
 JOBS ?= $(shell nproc)
 export JOBS
 
-.PHONY: all test lint format demo bench clean
+.PHONY: all test test-threads soak lint format demo bench clean
 .NOTPARALLEL:
 
 all:
@@ -13,6 +13,15 @@ test:
 	@scripts/install-packages.sh build run demo test
 	@scripts/install-minio.sh
 	@scripts/test.sh
+
+test-threads:
+	@scripts/install-packages.sh build run test
+	@scripts/test-threads.sh
+
+soak:
+	@scripts/install-packages.sh build run demo test
+	@scripts/build.sh everything
+	@MINUTES=$(MINUTES) scripts/soak.sh $(PARTS)
 
 lint:
 	@scripts/install-packages.sh build test lint

@@ -20,7 +20,10 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
 # A target that must be linked statically opts out with the property LAMELLA_NO_SANITIZE.
 if(LAMELLA_SANITIZE)
   set(sanitized "$<NOT:$<BOOL:$<TARGET_PROPERTY:LAMELLA_NO_SANITIZE>>>")
-  add_compile_options("$<${sanitized}:-fsanitize=address,undefined;-fno-sanitize-recover=all>")
-  add_link_options("$<${sanitized}:-fsanitize=address,undefined>")
+  add_compile_options("$<${sanitized}:-fsanitize=${LAMELLA_SANITIZERS};-fno-sanitize-recover=all>")
+  add_link_options("$<${sanitized}:-fsanitize=${LAMELLA_SANITIZERS}>")
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  if(LAMELLA_SANITIZERS STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    add_compile_options(-Wno-tsan)  # It cannot follow fences, which we use between processes.
+  endif()
 endif()

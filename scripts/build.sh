@@ -2,6 +2,7 @@
 # build.sh product      the programs that users run and liblamella, in build/
 # build.sh everything   the tests and benchmarks too
 # build.sh sanitized    everything with ASan and UBSan, in build/sanitize/
+# build.sh threads      the programs and some tests with ThreadSanitizer, in build/threads/
 # build.sh configure    no more than build/lint/compile_commands.json, with every file by itself
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -22,6 +23,11 @@ case ${1:-} in
     configure build/sanitize -DLAMELLA_SANITIZE=ON
     cmake --build build/sanitize --parallel "$JOBS"
     ;;
+  threads)
+    configure build/threads -DLAMELLA_SANITIZE=ON -DLAMELLA_SANITIZERS=thread
+    cmake --build build/threads --parallel "$JOBS" \
+      --target lamella lamella-worker os_test nbd_test vhost_user_test store_test
+    ;;
   configure) configure build/lint -DLAMELLA_FAST_BUILD=OFF ;;
-  *) fail "what to build is not known; give product, everything, sanitized or configure" ;;
+  *) fail "what to build is not known; give product, everything, sanitized, threads or configure" ;;
 esac

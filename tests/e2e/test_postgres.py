@@ -59,8 +59,9 @@ CALL tell(:client_id, :serial);
 PRELUDE = """
 export PATH=/usr/lib/postgresql/15/bin:$PATH PGHOST=/tmp PGUSER=postgres PGDATA=/srv/postgres/data
 owner='setpriv --reuid postgres --regid postgres --clear-groups'
+log=/srv/postgres/log
 sql() { psql -XqAt -v ON_ERROR_STOP=1 "$@"; }
-start() { $owner pg_ctl -s -t 600 -l /srv/postgres/log start || { cat /srv/postgres/log; exit 1; }; }
+start() { $owner pg_ctl -s -t 600 -l $log start || { cat $log; exit 1; }; }
 """
 
 # The second pgbench is the control. Its commits do not wait for the log, and all that would write
@@ -89,10 +90,9 @@ read _
 
 RECOVER = """
 rm $PGDATA/postmaster.pid
-: >/srv/postgres/log
-chown postgres /srv/postgres/log
+rm $log
 start
-grep -q 'automatic recovery in progress' /srv/postgres/log
+grep -q 'automatic recovery in progress' $log
 pg_amcheck --heapallindexed --parent-check postgres >&2
 sql -c 'SELECT (SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance)
   FROM pgbench_tellers), (SELECT sum(bbalance) FROM pgbench_branches), sum(delta)
