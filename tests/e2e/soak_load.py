@@ -9,9 +9,9 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from transports import FileClient, NbdClient, VhostClient
 from driver import MIB, kill, wait_until
 from fleet import exported, import_bytes
+from transports import FileClient, NbdClient, VhostClient
 
 SIZE = 2 * MIB
 CLIENTS = (VhostClient, NbdClient, FileClient)

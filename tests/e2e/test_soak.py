@@ -9,7 +9,6 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-import pytest
 from driver import KIB, MIB, allocated, kill
 from soak_load import PATIENCE, Load
 
