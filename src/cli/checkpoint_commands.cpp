@@ -3,6 +3,7 @@
 
 #include "cli/command_line.h"
 #include "cli/keeper_process.h"
+#include "cli/labels.h"
 #include "cli/output.h"
 #include "os/on_exit.h"
 #include "os/ownership.h"
@@ -23,12 +24,12 @@ void add_checkpoint(CommandLine& line) {
   const auto& qmp = command.option("--qmp", "SOCK", "The monitor of a QEMU that you started");
   const auto& api =
       command.option("--api-sock", "SOCK", "The API of a Firecracker that you started");
-  command.on_run([&](Session& session) {
+  command.on_run([&, labels = LabelOption{command}](Session& session) {
     const Json taken = session.api.post("/v1/checkpoint",
-                                        {{"name", name},
-                                         {"stop", stop},
-                                         {"qmp", path_or_null(qmp)},
-                                         {"api_sock", path_or_null(api)}},
+                                        labels.added_to({{"name", name},
+                                                         {"stop", stop},
+                                                         {"qmp", path_or_null(qmp)},
+                                                         {"api_sock", path_or_null(api)}}),
                                         ProgressLine{"saving"}.callback());
     return session.report(
         taken, fmt::format(

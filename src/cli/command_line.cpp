@@ -71,8 +71,15 @@ const std::string& Command::argument(const std::string& name, const std::string&
 
 const std::vector<std::string>& Command::arguments(const std::string& name,
                                                    const std::string& help) {
+  const auto& values = optional_arguments(name, help);
+  parser_.get_option(name)->required();
+  return values;
+}
+
+const std::vector<std::string>& Command::optional_arguments(const std::string& name,
+                                                            const std::string& help) {
   auto& values = make_value<std::vector<std::string>>();
-  add_list(parser_, name, values, help)->expected(1, -1)->allow_extra_args()->required();
+  add_list(parser_, name, values, help)->expected(1, -1)->allow_extra_args();
   return values;
 }
 

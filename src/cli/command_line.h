@@ -30,6 +30,8 @@ class Command {
   const std::string& argument(const std::string& name, const std::string& help);
   // One or more.
   const std::vector<std::string>& arguments(const std::string& name, const std::string& help);
+  const std::vector<std::string>& optional_arguments(const std::string& name,
+                                                     const std::string& help);
   // Whatever follows "--", exactly as it was given.
   const std::vector<std::string>& words_after_dashes(const std::string& help);
   // A name without dashes makes it an argument that may be left out.
@@ -100,6 +102,8 @@ void add_store_commands(CommandLine& line);
 void add_space_commands(CommandLine& line);
 void add_limit_commands(CommandLine& line);
 void add_listing_commands(CommandLine& line);
+void add_label_commands(CommandLine& line);
+void add_job_commands(CommandLine& line);
 void add_daemon_commands(CommandLine& line);
 void add_man_pages(CommandLine& line);
 void add_completion(CommandLine& line);

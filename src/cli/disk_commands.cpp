@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command_line.h"
+#include "cli/labels.h"
 #include "cli/output.h"
 
 namespace lamella::cli {
@@ -26,25 +27,34 @@ std::string_view memory_text(const Json& answer) {
              : "";
 }
 
-struct PolicyOptions {
-  explicit PolicyOptions(Command& command)
+const std::optional<std::string>& key_option(Command& command) {
+  return command.option("--idempotency-key", "K", "Do it once, however often this is repeated");
+}
+
+struct NewDiskOptions {
+  explicit NewDiskOptions(Command& command)
       : tenant(command.option("--tenant", "T", "Whose it is, with all that descends from it")),
-        local(command.flag("--local", "Publish its snapshots, and its forks', only on push")) {}
+        local(command.flag("--local", "Publish its snapshots, and its forks', only on push")),
+        labels(command),
+        key(key_option(command)) {}
 
   const std::optional<std::string>& tenant;
   const bool& local;
+  LabelOption labels;
+  const std::optional<std::string>& key;
 };
 
-int create(Session& session, const PolicyOptions& policy, const std::vector<std::string>& names,
+int create(Session& session, const NewDiskOptions& options, const std::vector<std::string>& names,
            const std::optional<std::string>& from, const std::optional<std::string>& size,
            bool capacity_only = false) {
-  for (const Json& disk :
-       session.api.post("/v1/create", {{"names", names},
-                                       {"from", from ? Json(*from) : Json()},
-                                       {"size_bytes", size_field(size)},
-                                       {"capacity_only", capacity_only},
-                                       {"tenant", policy.tenant ? Json(*policy.tenant) : Json()},
-                                       {"local", policy.local}})) {
+  const Json request =
+      options.labels.added_to({{"names", names},
+                               {"from", from ? Json(*from) : Json()},
+                               {"size_bytes", size_field(size)},
+                               {"capacity_only", capacity_only},
+                               {"tenant", options.tenant ? Json(*options.tenant) : Json()},
+                               {"local", options.local}});
+  for (const Json& disk : session.api.with_key(options.key).post("/v1/create", request)) {
     session.report(
         disk, fmt::format("created {}: {}{}{}", disk["name"].get<std::string>(),
                           size_text(disk["size_bytes"]), growth_text(disk), memory_text(disk)));
@@ -58,8 +68,8 @@ void add_create(CommandLine& line) {
   const auto& from = command.option("--from", "REF", "What it starts as (default: zeros)");
   const auto& size = command.option("--size", "S", "Its size, such as 10G (default: that of REF)");
   const auto& capacity_only = command.flag("--capacity-only", kCapacityOnlyHelp);
-  command.on_run([&, policy = PolicyOptions{command}](Session& session) {
-    return create(session, policy, {name}, from, size, capacity_only);
+  command.on_run([&, options = NewDiskOptions{command}](Session& session) {
+    return create(session, options, {name}, from, size, capacity_only);
   });
 }
 
@@ -67,8 +77,8 @@ void add_fork(CommandLine& line) {
   Command& command = line.add("fork", "Make any number of disks from one state, all or none");
   const auto& from = command.argument("REF", "What they start as");
   const auto& names = command.arguments("NEW", "The new disks' names");
-  command.on_run([&, policy = PolicyOptions{command}](Session& session) {
-    return create(session, policy, names, from, std::nullopt);
+  command.on_run([&, options = NewDiskOptions{command}](Session& session) {
+    return create(session, options, names, from, std::nullopt);
   });
 }
 
@@ -78,12 +88,14 @@ void add_snapshot(CommandLine& line) {
   const auto& wait = command.option("--wait", "store", "Return only once they are in the store");
   const auto& timeout =
       command.option("--timeout", "TIME", "Stop waiting after this; publishing goes on");
-  command.on_run([&](Session& session) {
+  const auto& key = key_option(command);
+  command.on_run([&, labels = LabelOption{command}](Session& session) {
     if (wait ? wait != "store" : timeout.has_value()) {
       fail(ErrorCode::invalid, "the store is all that a snapshot can wait for; pass --wait store");
     }
     Json awaited{{"names", Json::array()}, {"timeout_ms", duration_field(timeout)}};
-    for (const Json& taken : session.api.post("/v1/snapshot", {{"names", names}})) {
+    for (const Json& taken :
+         session.api.with_key(key).post("/v1/snapshot", labels.added_to({{"names", names}}))) {
       awaited["names"].push_back(taken["name"]);
       session.report(taken,
                      fmt::format("{}: {} changed, paused {} µs", taken["name"].get<std::string>(),

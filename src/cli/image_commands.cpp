@@ -5,6 +5,7 @@
 
 #include "cli/command_line.h"
 #include "cli/environment.h"
+#include "cli/labels.h"
 #include "cli/output.h"
 #include "image/source.h"
 
@@ -54,7 +55,7 @@ void add_import(CommandLine& line) {
       command.flag("--root-owner", "Store your own files in a directory as root's");
   const auto& tenant =
       command.option("--tenant", "T", "Whose it is, with all that descends from it");
-  command.on_run([&](Session& session) {
+  command.on_run([&, labels = LabelOption{command}](Session& session) {
     Json request{{"name", name},
                  {"size_bytes", size_field(size)},
                  {"format", format.value_or("")},
@@ -65,8 +66,8 @@ void add_import(CommandLine& line) {
                  {"root_owner", root_owner}};
     if (tenant) request["tenant"] = *tenant;
     const int input = add_source(request, source);
-    const Json image =
-        session.api.post("/v1/import", request, ProgressLine{"importing"}.callback(), {}, input);
+    const Json image = session.api.post("/v1/import", labels.added_to(request),
+                                        ProgressLine{"importing"}.callback(), {}, input);
     return session.report(
         image, fmt::format("imported {}: {}, with {} of data", name, size_text(image["size_bytes"]),
                            size_text(image["changed_bytes"])));
@@ -112,9 +113,10 @@ void add_tag(CommandLine& line) {
   const auto& ref = command.argument("REF", "What to name");
   const auto& name = command.argument("NAME", "The image's name");
   const auto& replace = command.flag("--replace", "Move the name if an image has it");
-  command.on_run([&](Session& session) {
+  command.on_run([&, labels = LabelOption{command}](Session& session) {
     return session.report(
-        session.api.post("/v1/tag", {{"ref", ref}, {"name", name}, {"replace", replace}}),
+        session.api.post("/v1/tag",
+                         labels.added_to({{"ref", ref}, {"name", name}, {"replace", replace}})),
         fmt::format("tagged {} as {}", ref, name));
   });
 }

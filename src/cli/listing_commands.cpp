@@ -3,8 +3,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/query.h"
 #include "catalog/names.h"
 #include "cli/command_line.h"
+#include "cli/labels.h"
 #include "cli/output.h"
 
 namespace lamella::cli {
@@ -89,6 +91,10 @@ std::string summaries_table(const Json& summaries) {
     rows.push_back({names.empty() ? "(nameless)" : fmt::format("{}", fmt::join(names, ", ")),
                     kind_text(one), size_text(one["size_bytes"]), size_text(one["changed_bytes"]),
                     one["created"], state_text(one)});
+    if (const Json labels = one.value("labels", Json()); !labels.empty()) {
+      if (rows[0].size() == rows.back().size()) rows[0].emplace_back("LABELS");
+      rows.back().push_back(labels_text(labels));
+    }
   }
   return table(rows);
 }
@@ -118,11 +124,59 @@ void add_config_rows(const Json& config, std::vector<Row>& rows) {
   }
 }
 
+// Which names `ls` shows.
+class ListOptions {
+ public:
+  explicit ListOptions(Command& command)
+      : labels_(command.repeated_option("--label", "KEY[=VALUE]", "Only those with this label")),
+        kind_(command.option("--kind", "image|disk|snapshot", "Only those of this kind")),
+        prefix_(command.option("--prefix", "TEXT", "Only those whose names start so")),
+        limit_(command.option("--limit", "N", "One page of up to N, in order of name")),
+        cursor_(command.option("--cursor", "C", "The page that follows an earlier one")) {}
+
+  bool wants_page() const { return limit_ || cursor_; }
+
+  std::string query() const {
+    std::string text;
+    const auto add = [&](const char* name, const std::optional<std::string>& value) {
+      if (value)
+        text += fmt::format("{}{}={}", text.empty() ? '?' : '&', name, api::url_encoded(*value));
+    };
+    for (const std::string& label : labels_) add("label", label);
+    add("kind", kind_);
+    add("prefix", prefix_);
+    add("limit", limit_);
+    add("cursor", cursor_);
+    return text;
+  }
+
+ private:
+  const std::vector<std::string>& labels_;
+  const std::optional<std::string>& kind_;
+  const std::optional<std::string>& prefix_;
+  const std::optional<std::string>& limit_;
+  const std::optional<std::string>& cursor_;
+};
+
+std::string page_text(const Json& page) {
+  const std::string items = summaries_table(page["items"]);
+  return page["next"].is_null() ? items
+                                : items + "\nmore follow; add --cursor " + text_of(page["next"]);
+}
+
 void add_ls(CommandLine& line) {
   Command& command = line.add("ls", "List images, disks and snapshots");
   const auto& remote = command.flag("--remote", "Those in the store");
-  command.on_run([&](Session& session) {
-    const Json refs = session.api.get(remote ? "/v1/store/refs" : "/v1/refs");
+  command.on_run([&, options = ListOptions{command}](Session& session) {
+    if (remote && !options.query().empty()) {
+      fail(ErrorCode::invalid,
+           "the store is listed whole; leave out --remote, or the other options");
+    }
+    if (options.wants_page()) {
+      const Json page = session.api.get("/v1/list" + options.query());
+      return session.report(page, page_text(page));
+    }
+    const Json refs = session.api.get(remote ? "/v1/store/refs" : "/v1/refs" + options.query());
     return session.report(refs, remote ? remote_table(refs) : summaries_table(refs));
   });
 }
@@ -151,6 +205,9 @@ void add_inspect(CommandLine& line) {
                             {"created", one["created"]}};
     if (const std::string state = state_text(one); !state.empty())
       fields.push_back({"state", state});
+    if (const Json labels = one.value("labels", Json()); !labels.empty()) {
+      fields.push_back({"labels", labels_text(labels)});
+    }
     add_config_rows(one["config"], fields);
     add_guest_rows(one, fields);
     return session.report(one, details_text(fields, one["attachments"]));

@@ -14,6 +14,8 @@ int main(int argc, char** argv) {
   add_space_commands(line);
   add_limit_commands(line);
   add_listing_commands(line);
+  add_label_commands(line);
+  add_job_commands(line);
   add_daemon_commands(line);
   add_man_pages(line);
   add_completion(line);
