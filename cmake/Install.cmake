@@ -10,6 +10,8 @@ foreach(target ${targets})
   endif()
 endforeach()
 
+include(${CMAKE_CURRENT_LIST_DIR}/OpenApi.cmake)
+
 install(TARGETS liblamella EXPORT Lamella)
 install(DIRECTORY include/lamella TYPE INCLUDE)
 

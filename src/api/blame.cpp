@@ -3,6 +3,7 @@
 #include <optional>
 #include <system_error>
 
+#include "os/blamed_error.h"
 #include "os/error_code.h"
 
 namespace lamella::api {
@@ -87,6 +88,8 @@ Refusal refusal_for(const std::exception& error, const host::Root& root) {
   if (const auto* exact = dynamic_cast<const Refusal*>(&error)) {
     return {exact->status(), code, message, exact->headers()};
   }
+  if (dynamic_cast<const InputError*>(&error) != nullptr) return {422, code, message};
+  if (dynamic_cast<const RemoteError*>(&error) != nullptr) return {502, code, message};
   const int cause = errno_of(error);
   if (code == ErrorCode::failed && (cause == ENOSPC || cause == EDQUOT))
     return {507, code, message};

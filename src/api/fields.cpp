@@ -1,6 +1,9 @@
 #include "api/fields.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "os/error.h"
@@ -52,8 +55,10 @@ Fields::Fields(const Json& body, std::initializer_list<std::string_view> known) 
   for (const auto& field : body.items()) {
     if (std::ranges::count(known, field.key()) == 0) {
       fail(ErrorCode::invalid,
-           "the field '{}' is unknown; leave it out, or run 'lamella shutdown' after an upgrade",
-           printable(field.key()));
+           "the field '{}' is unknown (it takes {}); leave it out, or run 'lamella shutdown' after "
+           "an upgrade",
+           printable(field.key()),
+           std::empty(known) ? "none" : fmt::to_string(fmt::join(known, ", ")));
     }
   }
 }
@@ -104,6 +109,13 @@ os::Path Fields::path(const char* key) const {
 
 std::uint64_t Fields::number(const char* key) const {
   const Json* value = find(key);
+  // Some languages write every number as 4096.0 or 1e3. Up to here, that is exact.
+  constexpr double kLargestExact = 0x1p53;
+  if (value != nullptr && value->is_number_float()) {
+    const auto real = value->get<double>();
+    if (real >= 0 && real <= kLargestExact && real == std::floor(real))
+      return static_cast<std::uint64_t>(real);
+  }
   if (value == nullptr || !value->is_number_unsigned()) refuse(key, "a whole number, not negative");
   return *value;
 }

@@ -50,6 +50,12 @@ Json get_list(const Call& call) {
           {"next", page.has_more ? Json(page.items.back().name) : Json()}};
 }
 
+Json get_openapi(const Call&) {
+  return
+#include "api/openapi_text.inc"
+      ;
+}
+
 Json post_label(const Call& call) {
   const Fields fields{call.body, {"ref", "set", "remove"}};
   return {{"name", fields.text("ref")},
@@ -83,6 +89,10 @@ std::span<const Route> listing_routes() {
             .target = "/v1/list",
             .handle = get_list,
             .parameters = "kind prefix label limit cursor"},
+      Route{.method = "GET",
+            .target = "/v1/openapi.yaml",
+            .handle = get_openapi,
+            .text_type = "application/yaml"},
       Route{"POST", "/v1/label", post_label},
   };
   return kListingRoutes;

@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "os/blamed_error.h"
 #include "os/helper_program.h"
 #include "os/mount_table.h"
 
@@ -84,8 +85,9 @@ void repair(Workers& workers, const Attachment& attachment, Repair extent) {
       workers, attachment,
       {"e2fsck", "-p", extent == Repair::journal ? "-Ejournal_only" : "-f", attachment.path});
   if (result.status > kRepaired) {
-    fail(ErrorCode::damaged, "cannot recover the ext4 of '{}' ({}); repair a fork with e2fsck",
-         attachment.mount->ref, result.said);
+    fail_on_input(ErrorCode::damaged,
+                  "cannot recover the ext4 of '{}' ({}); repair a fork with e2fsck",
+                  attachment.mount->ref, result.said);
   }
 }
 

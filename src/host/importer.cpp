@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "image/importer_protocol.h"
-#include "os/error.h"
+#include "os/blamed_error.h"
 #include "os/on_exit.h"
 #include "os/process.h"
 
@@ -34,6 +34,9 @@ std::vector<std::string> arguments_for(const Host& host, const ImportRequest& re
 
 class Report {
  public:
+  explicit Report(const image::Source& source)
+      : from_registry_(source.location.starts_with(image::kRegistryScheme)) {}
+
   // Up to the end.
   Imported read(int pipe, const Progress& progress) {
     std::array<char, 16384> chunk{};
@@ -60,14 +63,24 @@ class Report {
     if (kind == "progress") words >> done_ >> total_;
     if (kind == "size") words >> imported_.size_bytes;
     if (kind == "config") std::getline(words >> std::ws, imported_.config);
+    if (kind == "errno") words >> cause_;
     if (kind == "error") {
       std::string code;
       std::string message;
       std::getline(words >> code >> std::ws, message);
-      throw Error{error_code_named(code), message};
+      pass_on(error_code_named(code), message);
     }
   }
 
+  [[noreturn]] void pass_on(ErrorCode code, const std::string& message) const {
+    if (code == ErrorCode::failed && cause_ == 0 && from_registry_)
+      throw RemoteError{code, message};
+    if (code == ErrorCode::damaged) throw InputError{code, message};
+    throw Error{code, message, cause_};
+  }
+
+  bool from_registry_;
+  int cause_ = 0;
   std::string unread_;
   std::uint64_t done_ = 0;
   std::uint64_t total_ = 0;
@@ -95,7 +108,7 @@ Imported run_importer(Host& host, const ImportRequest& request, image::Format fo
     importer.signal(SIGKILL);
     importer.wait();
   }};
-  Imported imported = Report{}.read(report.get(), progress);
+  Imported imported = Report{request.source}.read(report.get(), progress);
   if (const int status = importer.wait(); status != 0 || imported.size_bytes == 0) {
     fail(ErrorCode::failed, "{} ended with status {}; see {}", image::kImporterProgram, status,
          host.root.log().native());

@@ -8,6 +8,7 @@
 #include "catalog/names.h"
 #include "host/memory_layer.h"
 #include "host/naming.h"
+#include "os/blamed_error.h"
 
 namespace lamella::host {
 namespace {
@@ -48,10 +49,11 @@ void read_from_stream(const MemoryImport& request, std::uint64_t at, std::span<s
     const ssize_t got = TEMP_FAILURE_RETRY(::read(request.stream, out.data(), out.size()));
     if (got < 0) fail_errno("cannot read the memory");
     if (got == 0) {
-      fail(ErrorCode::failed,
-           "the memory ended after {} of {} bytes; check that all of it can be read, and that the "
-           "host has memory to spare",
-           at, request.size_bytes);
+      fail_on_input(
+          ErrorCode::failed,
+          "the memory ended after {} of {} bytes; check that all of it can be read, and that the "
+          "host has memory to spare",
+          at, request.size_bytes);
     }
     at += static_cast<std::uint64_t>(got);
     out = out.subspan(static_cast<std::size_t>(got));

@@ -8,6 +8,7 @@
 //   progress DONE TOTAL      any number of times
 //   config JSON              if the image has one
 //   size BYTES               last, on success
+//   errno NUMBER             before an error that the system gave
 //   error CODE MESSAGE       last, on failure
 #pragma once
 

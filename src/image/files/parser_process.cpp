@@ -9,7 +9,7 @@
 #include <cstdlib>
 
 #include "image/files/names.h"
-#include "os/error.h"
+#include "os/blamed_error.h"
 #include "os/socket.h"
 
 namespace lamella::image::files {
@@ -114,8 +114,10 @@ void ParserProcess::handle(const Record& record) {
   received_bytes_ += record.payload.size();
   if (record.kind == Kind::error) {
     const auto last = static_cast<std::uint64_t>(ErrorCode::failed);
-    throw Error{static_cast<ErrorCode>(std::min(record.value, last)),
-                shown(record.payload.substr(0, kLongestMessage))};
+    const auto code = static_cast<ErrorCode>(std::min(record.value, last));
+    const std::string message = shown(record.payload.substr(0, kLongestMessage));
+    if (code == ErrorCode::damaged) throw InputError{code, message};
+    throw Error{code, message};
   }
   if (record.kind == Kind::done) {
     done_ = true;
@@ -125,9 +127,10 @@ void ParserProcess::handle(const Record& record) {
 }
 
 void ParserProcess::fail_as(std::string_view outcome) const {
-  fail(ErrorCode::damaged,
-       "the reader of the file system in {} {}; it may be damaged, so check an export with e2fsck",
-       subject_, outcome);
+  fail_on_input(
+      ErrorCode::damaged,
+      "the reader of the file system in {} {}; it may be damaged, so check an export with e2fsck",
+      subject_, outcome);
 }
 
 }  // namespace lamella::image::files

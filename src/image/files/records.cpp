@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "os/error.h"
+#include "os/blamed_error.h"
 
 namespace lamella::image::files {
 namespace {
@@ -61,7 +61,8 @@ Entry Entry::decode(std::string_view payload) {
 }
 
 void fail_as_nonsense() {
-  fail(ErrorCode::damaged, "the file system's reader sent nonsense; check the disk with e2fsck");
+  fail_on_input(ErrorCode::damaged,
+                "the file system's reader sent nonsense; check the disk with e2fsck");
 }
 
 }  // namespace lamella::image::files

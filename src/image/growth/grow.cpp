@@ -2,7 +2,7 @@
 
 #include "image/growth/cage.h"
 #include "image/growth/file_trap.h"
-#include "os/error.h"
+#include "os/blamed_error.h"
 
 namespace lamella::image {
 namespace {
@@ -31,10 +31,11 @@ void grow_ext4(block::BlockingDisk& disk, const GrowOptions& options) {
     for (auto at = said.find(path); at != std::string::npos; at = said.find(path, at)) {
       said.replace(at, path.size(), options.name);
     }
-    fail(ErrorCode::failed,
-         "cannot grow the ext4 of '{}', as {} ended with status {} ({}); repair it with e2fsck on "
-         "'lamella attach --file', or pass --capacity-only",
-         options.name, program, result.status, said);
+    fail_on_input(
+        ErrorCode::failed,
+        "cannot grow the ext4 of '{}', as {} ended with status {} ({}); repair it with e2fsck on "
+        "'lamella attach --file', or pass --capacity-only",
+        options.name, program, result.status, said);
   };
   // It replays the journal, and checks everything only if the file system is not marked as clean.
   run("e2fsck", "-p", kRepaired);

@@ -40,7 +40,7 @@ std::string qemu_img(std::vector<std::string> arguments, const std::vector<int>&
   arguments.insert(arguments.begin(), "qemu-img");
   os::ToolResult outcome = os::run_tool({std::move(arguments), files});
   if (outcome.status != 0) {
-    fail(ErrorCode::failed, "{}; check the file and its format",
+    fail(ErrorCode::damaged, "{}; check the file and its format",
          outcome.errors.empty() ? fmt::format("qemu-img ended with status {}", outcome.status)
                                 : printable(outcome.errors.substr(0, outcome.errors.find('\n'))));
   }

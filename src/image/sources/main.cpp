@@ -94,6 +94,8 @@ int main(int argc, char** argv) {
     return 0;
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
+    if (known != nullptr && known->system_error() != 0)
+      fmt::print("errno {}\n", known->system_error());
     fmt::print("error {} {}\n", name_of(known != nullptr ? known->code() : ErrorCode::failed),
                printable(error.what()));
     return 1;

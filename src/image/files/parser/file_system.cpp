@@ -94,8 +94,9 @@ void FileSystem::check(errcode_t result) const {
   if (result == EIO) view_.rethrow_failure();
   if (result == EXT2_ET_NO_MEMORY) throw std::bad_alloc{};
   if (result == EXT2_ET_BLOCK_ALLOC_FAIL || result == EXT2_ET_INODE_ALLOC_FAIL) {
-    fail(ErrorCode::failed, "the file system in '{}' has no {} left; grow it with 'lamella resize'",
-         view_.name(), result == EXT2_ET_BLOCK_ALLOC_FAIL ? "space" : "inodes");
+    fail(ErrorCode::unsupported,
+         "the file system in '{}' has no {} left; grow it with 'lamella resize'", view_.name(),
+         result == EXT2_ET_BLOCK_ALLOC_FAIL ? "space" : "inodes");
   }
   view_.fail_as_damaged(error_message(result));
 }
