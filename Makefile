@@ -2,7 +2,7 @@
 JOBS ?= $(shell nproc)
 export JOBS
 
-.PHONY: all test test-threads soak lint format demo bench clean
+.PHONY: all test test-threads soak lint format demo bench package check-package clean
 .NOTPARALLEL:
 
 all:
@@ -10,7 +10,7 @@ all:
 	@scripts/build.sh product
 
 test:
-	@scripts/install-packages.sh build run demo test
+	@scripts/install-packages.sh build run demo test package
 	@scripts/install-minio.sh
 	@scripts/test.sh
 
@@ -41,6 +41,15 @@ bench:
 	@scripts/install-minio.sh
 	@scripts/build.sh everything
 	python3 bench/run.py --build build $(if $(filter-out 0,$(QUICK)),--quick)
+
+package:
+	@scripts/install-packages.sh build package
+	@scripts/build.sh product
+	@scripts/package.sh
+
+check-package:
+	@scripts/install-packages.sh demo test check
+	@scripts/check-package.sh
 
 clean:
 	rm -rf build
