@@ -20,10 +20,12 @@ import lamella
 
 
 def packings(count: int) -> list[str]:
+    """Each compresses the same bytes as two pieces, and cuts them in another place."""
+    data = "head -c 100000 /bin/sh"
     return [
-        "mkdir /packed && cd /packed && "
-        f"head -c 200000 /bin/sh | split -b {5 + number}k && gzip -{1 + number % 9} *"
-        for number in range(count)
+        f"mkdir /packed; {data} | head -c {cut} | gzip >/packed/a; "
+        f"{data} | tail -c +{cut + 1} | gzip >/packed/b"
+        for cut in (100_000 * (number + 1) // (count + 1) for number in range(count))
     ]
 
 
@@ -33,6 +35,8 @@ async def score_of(box: lamella.AsyncSandbox, command: str, options: argparse.Na
     try:
         result = await box.run(script, timeout=options.timeout, check=True)
         score = float(result.stdout)
+    except lamella.InvalidError:  # Such as too little memory, which is no command's fault.
+        raise
     except (lamella.CommandError, lamella.FailedError, ValueError) as error:
         print(f"failed\t{command}\t{error}", flush=True)
         return math.inf
@@ -40,7 +44,7 @@ async def score_of(box: lamella.AsyncSandbox, command: str, options: argparse.Na
     return score if math.isfinite(score) else math.inf
 
 
-async def keep_the_best(options: argparse.Namespace) -> str | None:
+async def keep_the_best(options: argparse.Namespace) -> bool:
     client = lamella.AsyncClient()
     commands = options.commands or packings(options.count)
     turn = asyncio.Semaphore(options.parallel)
@@ -64,14 +68,15 @@ async def keep_the_best(options: argparse.Namespace) -> str | None:
             tasks = [group.create_task(attempt(*one)) for one in zip(boxes, commands, strict=True)]
         scores = [task.result() for task in tasks]
         if min(scores) == math.inf:
-            return None
+            return False
         best = scores.index(min(scores))
         await client.label(boxes[best], {"score": f"{scores[best]:.15g}"})
         boxes[best].keep()
-        return boxes[best].name
+        print(f"kept\t{boxes[best].name}", flush=True)
+        return True
 
 
-async def until_interrupted(options: argparse.Namespace) -> str | None:
+async def until_interrupted(options: argparse.Namespace) -> bool:
     work = asyncio.create_task(keep_the_best(options))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         # Only once, so that an impatient user does not stop the cleaning up.
@@ -99,17 +104,15 @@ def main() -> None:
     add("--parallel", type=positive, default=os.cpu_count() or 1, help="guests at a time")
     add("--memory", default="256M", help="of each guest")
     add("--timeout", type=positive, default=600, help="seconds for each command")
+    options = parser.parse_args()
     try:
-        kept = asyncio.run(until_interrupted(parser.parse_args()))
+        trouble = None if asyncio.run(until_interrupted(options)) else "no command succeeded"
     except* asyncio.CancelledError:
-        kept, trouble = None, "interrupted"
+        trouble = "interrupted"
     except* lamella.LamellaError as errors:
-        kept, trouble = None, str(errors.exceptions[0])
-    else:
-        trouble = "no command succeeded; see above"
-    if kept is None:
+        trouble = str(errors.exceptions[0])
+    if trouble:
         sys.exit(f"best_of: {trouble}")
-    print(f"kept\t{kept}")
 
 
 if __name__ == "__main__":

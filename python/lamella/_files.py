@@ -83,11 +83,14 @@ class Files(Linked):
         if name in (b"", b".", b".."):
             raise InvalidError(f"{path!r} is not a file's path; add its name")
         content = data.encode() if isinstance(data, str) else data
+        # A copy into the parent is refused if `path` is a directory, where one to `path` would go
+        # inside it. But the name of a file of the host must be UTF-8.
+        staged = name.decode(errors="replace")
+        target = parent.rstrip(b"/") + b"/" if staged.encode() == name else path
         with tempfile.TemporaryDirectory(prefix="lamella-") as place:
-            file = Path(place, os.fsdecode(name))
+            file = Path(place, staged)
             await self._link.block(lambda: _stage(file, content, mode, self._link.root))
-            # The slash keeps the file from taking the name of a directory that is missing.
-            await self._link.perform(_copy_in(file, disk, parent.rstrip(b"/") + b"/", owner))
+            await self._link.perform(_copy_in(file, disk, target, owner))
 
     @LongRoute
     def copy_in(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import uuid
 from collections.abc import Callable, Mapping
@@ -70,11 +71,21 @@ class Request(Generic[T]):
         return headers
 
     def content(self) -> bytes:
-        return json.dumps(self._given(), default=dict).encode() if self.method == "POST" else b""
+        if self.method != "POST":
+            return b""
+        try:
+            return json.dumps(self._given(), default=_as_json, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise InvalidError("a name, word or path is not valid UTF-8; change it") from None
 
     def _given(self) -> dict[str, Any]:
         """An older daemon refuses a field that it does not know, so send only what is used."""
         return {key: value for key, value in self.fields.items() if value is not None}
+
+
+def _as_json(value: Any) -> Any:
+    """For labels in any kind of mapping, and paths among the words of a command."""
+    return dict(value) if isinstance(value, Mapping) else os.fsdecode(value)
 
 
 def get(route: str, kind: type[T], subject: str | None = None, /, **query: Any) -> Request[T]:

@@ -187,7 +187,7 @@ class Change:
     @staticmethod
     def _adapt(value: dict[str, Any]) -> dict[str, Any]:
         digits = value.get("path_hex")
-        return {**value, "path": os.fsdecode(bytes.fromhex(digits))} if digits else value
+        return value | {"path": os.fsdecode(bytes.fromhex(digits))} if digits else value
 
 
 @dataclass(frozen=True, kw_only=True)
