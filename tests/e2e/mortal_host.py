@@ -20,7 +20,7 @@ from driver import BUILD, MIB, tool, wait_until
 from guests import PATIENCE, busybox_tree
 from nested import host_has_kvm, kernel_image, make_initramfs
 
-FILE_SYSTEM_BYTES = 256 * MIB
+FILE_SYSTEM_BYTES = 1024 * MIB  # Well above the reserve for new disks.
 # The drive is longer than its file system, which leaves room for marks.
 MARK_BYTES = 4096
 
@@ -78,7 +78,7 @@ class MortalHost:
         host_has_kvm()  # For the kernel that it fetches.
         make_system_image(work)
         make_initramfs(work / "initramfs", INIT, MODULES)
-        layout = ["-b", 4096, "-E", "lazy_itable_init=0,lazy_journal_init=0"]
+        layout = ["-b", 4096, "-N", 4096, "-E", "lazy_itable_init=0,lazy_journal_init=0"]
         tool("mkfs.ext4", "-j", *layout, self.drive, f"{FILE_SYSTEM_BYTES // MIB}M")
         os.truncate(self.drive, FILE_SYSTEM_BYTES + MIB)
 
