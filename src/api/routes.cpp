@@ -226,7 +226,7 @@ Json post_remove(const Call& call) {
 Json post_attach(const Call& call) {
   const Fields fields{call.body,
                       {"ref", "transport", "path", "unsafe_cache", "throwaway", "leased", "owner",
-                       "mode", "relative_to", "record_boot"}};
+                       "mode", "relative_to", "record_boot", "engine"}};
   const os::Path path =
       os::resolved(fields.path("path").parent_path()) / fields.path("path").filename();
   const os::Path for_vmm =
@@ -240,7 +240,8 @@ Json post_attach(const Call& call) {
        .throwaway = fields.flag("throwaway"),
        .lease_holder = fields.flag("leased") ? std::optional{call.caller} : std::nullopt,
        .ownership = os::parse_ownership(fields.maybe_text("owner"), fields.maybe_text("mode")),
-       .record_boot = fields.flag("record_boot")});
+       .record_boot = fields.flag("record_boot"),
+       .engine = fields.maybe_text("engine")});
   Json json = serving_json(host::status_of(call.host, attachment));
   json["drives"] = drives_json(attachment, for_vmm);
   return json;

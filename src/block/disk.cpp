@@ -10,10 +10,11 @@ constexpr int kMostFetchesForRequest = 1000;
 
 }  // namespace
 
-Disk::Disk(os::Scheduler& scheduler, std::uint64_t size, Stack stack)
+Disk::Disk(os::Scheduler& scheduler, std::uint64_t size, Stack stack, const Tuning& tuning)
     : scheduler_(scheduler),
       size_(size),
       stack_(std::move(stack)),
+      tuning_(tuning),
       windows_(scheduler),
       reader_(stack_, windows_),
       writer_(stack_, windows_, reader_),
@@ -22,6 +23,7 @@ Disk::Disk(os::Scheduler& scheduler, std::uint64_t size, Stack stack)
     fail(ErrorCode::unsupported, "a disk cannot read through more than {} layers",
          OwnerTable::kMostLayers);
   }
+  windows_.tune(tuning.maps, tuning.queue != nullptr);
   writer_.measure_lower_layers();
   grow(size);
   seal([](int) {});
@@ -51,7 +53,7 @@ void Disk::submit(Request& request) noexcept {
     if (left_to_trace_ > 0) [[unlikely]] {
       note_read(request);
     }
-    read(request);
+    if (!tuning_.caches_walks || !serve_from_cache(request)) read(request);
   } else {
     request.allocations.clear();
     offload([stack = stack_, &request] { return survey(stack, request); },
@@ -78,6 +80,26 @@ void Disk::note_read(const Request& request) {
   left_to_trace_ -= end - first;
 }
 
+bool Disk::serve_from_cache(Request& request) {
+  const BlockIndex first = block_at(request.offset);
+  const auto run = reader_.frozen_run_at(first, next_boundary(first, ReadCache::kLineBlocks));
+  if (!run) return false;
+  if (!cache_) {
+    const auto load = [this](const Layer& layer, std::uint64_t at, std::span<std::byte> out,
+                             std::function<void(bool)> done) {
+      const iovec buffer{out.data(), out.size()};
+      BufferCursor cursor{{&buffer, 1}};
+      const auto cold = std::make_shared<ColdReads>();
+      cold->add(stack_, &layer, at, out.size(), cursor);
+      await(cold, [done = std::move(done)](int cause) { done(cause == 0); });
+    };
+    cache_ = std::make_unique<ReadCache>(
+        ReadCache::Backing{load, [this](Request& waited) { read(waited); }});
+    if (tuning_.queue != nullptr) tuning_.queue->pin(cache_->memory());
+  }
+  return cache_->serve(request, *run);
+}
+
 void Disk::read(Request& request, int fetches) {
   ColdReads cold;
   const std::uint64_t faults = stack_.faults();
@@ -98,27 +120,54 @@ void Disk::read(Request& request, int fetches) {
 // A request that waits for the store holds no thread, so local I/O never queues behind it.
 void Disk::run_cold(Request& request, ColdReads cold, int fetches, std::function<void()> then,
                     std::function<void()> again) {
-  const auto needs = std::make_shared<std::vector<Need>>();
-  offload(
-      [cold = std::move(cold), needs]() mutable {
-        const int cause = cold.run();
-        needs->assign(cold.needs().begin(), cold.needs().end());
-        return cause;
-      },
-      [this, &request, needs, fetches, then = std::move(then),
-       again = std::move(again)](int cause) {
-        if (cause == 0 && needs->empty()) {
-          then();
-        } else if (cause != 0 || supplier_ == nullptr || fetches == kMostFetchesForRequest) {
-          request.finish(status_of(cause != 0 ? cause : EIO));
-        } else {
-          ++jobs_;
-          supplier_->supply(*needs, [this, &request, again](int failure) {
-            --jobs_;
-            failure == 0 ? again() : request.finish(IoStatus::io_error);
-          });
-        }
+  const auto reads = std::make_shared<ColdReads>(std::move(cold));
+  await(reads, [this, &request, reads, fetches, then = std::move(then),
+                again = std::move(again)](int cause) {
+    if (cause == 0 && reads->needs().empty()) {
+      then();
+    } else if (cause != 0 || supplier_ == nullptr || fetches == kMostFetchesForRequest) {
+      request.finish(status_of(cause != 0 ? cause : EIO));
+    } else {
+      ++jobs_;
+      supplier_->supply(reads->needs(), [this, &request, again](int failure) {
+        --jobs_;
+        failure == 0 ? again() : request.finish(IoStatus::io_error);
       });
+    }
+  });
+}
+
+void Disk::await(const std::shared_ptr<ColdReads>& cold, std::function<void(int)> done) {
+  const auto use_a_thread = [this, cold](std::function<void(int)> report) {
+    offload([cold] { return cold->run(); },
+            [this, cold, report = std::move(report)](int cause) {
+              conclude(*cold, cause == 0 && cold->needs().empty());
+              report(cause);
+            });
+  };
+  if (tuning_.queue == nullptr || !cold->fits(*tuning_.queue)) {
+    use_a_thread(std::move(done));
+    return;
+  }
+  ++jobs_;
+  cold->start(*tuning_.queue, [this, cold, use_a_thread, done = std::move(done)](bool whole) {
+    --jobs_;
+    if (!whole) {
+      use_a_thread(done);
+      return;
+    }
+    conclude(*cold, true);
+    done(0);
+  });
+}
+
+void Disk::conclude(ColdReads& cold, bool is_cached) {
+  Stack used = cold.take_stack();
+  if (used.frozen != stack_.frozen || used.open != stack_.open) {
+    drop_elsewhere(std::make_shared<Stack>(std::move(used)));
+  } else if (is_cached) {
+    cold.leave_hints(windows_);
+  }
 }
 
 // `edges` carries what an earlier attempt at this request has read.
@@ -207,13 +256,13 @@ void Disk::freeze_oldest() {
     frozen.push_back(std::move(layer));
     set_frozen(std::move(frozen));
   }
-  unmap_later(*sealed);
+  let_go_of(*sealed);
   drop_elsewhere(std::move(sealed));
 }
 
 void Disk::restack(FrozenLayers frozen) {
   for (const auto& layer : *stack_.frozen) {
-    if (std::ranges::find(frozen, layer) == frozen.end()) unmap_later(*layer);
+    if (std::ranges::find(frozen, layer) == frozen.end()) let_go_of(*layer);
   }
   auto replaced = stack_.frozen;
   set_frozen(std::move(frozen));
@@ -226,7 +275,8 @@ void Disk::set_frozen(FrozenLayers frozen) {
   writer_.measure_lower_layers();
 }
 
-void Disk::unmap_later(const Layer& layer) {
+void Disk::let_go_of(const Layer& layer) {
+  if (tuning_.queue != nullptr) tuning_.queue->forget(*layer.data);
   auto windows = std::make_shared<WindowCache::Windows>(windows_.release(layer));
   if (!windows->empty()) drop_elsewhere(std::move(windows));
 }

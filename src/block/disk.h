@@ -4,11 +4,21 @@
 #include <memory>
 
 #include "block/device.h"
+#include "block/read_cache.h"
 #include "block/reader.h"
 #include "block/syncer.h"
 #include "block/writer.h"
 
 namespace lamella::block {
+
+// How reads reach the layers.
+struct Tuning {
+  // For those that would otherwise take a thread each. It outlives the disk's use of it.
+  os::ReadQueue* queue = nullptr;
+  // Hot blocks go through mappings. Without this, a queue gets every read.
+  bool maps = true;
+  bool caches_walks = false;
+};
 
 // The engine: one disk over a stack of layers.
 //
@@ -20,7 +30,7 @@ class Disk final : public Device {
  public:
   // Open layers beneath the last, which a crash in a snapshot leaves, start sealing at once.
   // Throws Error.
-  Disk(os::Scheduler& scheduler, std::uint64_t size, Stack stack);
+  Disk(os::Scheduler& scheduler, std::uint64_t size, Stack stack, const Tuning& tuning = {});
   Disk(const Disk&) = delete;
   Disk& operator=(const Disk&) = delete;
 
@@ -59,17 +69,21 @@ class Disk final : public Device {
 
  private:
   void note_read(const Request& request);
+  bool serve_from_cache(Request& request);
   void read(Request& request, int fetches = 0);
   void change(Request& request, std::shared_ptr<Edges> edges, int fetches = 0);
   // Fails the request, or calls `then` once the reads are done, or `again` after a fetch.
   void run_cold(Request& request, ColdReads cold, int fetches, std::function<void()> then,
                 std::function<void()> again);
+  // Gives an errno or 0 to `done`.
+  void await(const std::shared_ptr<ColdReads>& cold, std::function<void(int)> done);
+  void conclude(ColdReads& cold, bool is_cached);
   void free_space(Request& request, std::vector<Extent> extents, int cause);
   void finish_change(Request& request, int cause);
   void resume_parked();
   void freeze_oldest();
   void set_frozen(FrozenLayers frozen);
-  void unmap_later(const Layer& layer);
+  void let_go_of(const Layer& layer);
   void drop_elsewhere(std::shared_ptr<const void> resource);
   // Runs `work` off the home thread, and gives its errno to `done`.
   void offload(std::function<int()> work, std::function<void(int)> done);
@@ -77,10 +91,13 @@ class Disk final : public Device {
   os::Scheduler& scheduler_;
   std::uint64_t size_;
   Stack stack_;
+  Tuning tuning_;
   WindowCache windows_;
   Reader reader_;
   Writer writer_;
   Syncer syncer_;
+  // Made on first use.
+  std::unique_ptr<ReadCache> cache_;
 
   bool held_ = false;
   bool punching_ = false;

@@ -1,5 +1,8 @@
 #include "block/reader.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "block/partial_file.h"
 
 namespace lamella::block {
@@ -18,6 +21,29 @@ int ColdReads::run() {
     if (cause != 0) return cause;
   }
   return 0;
+}
+
+bool ColdReads::fits(const os::ReadQueue& queue) const {
+  return pieces_.size() <= queue.room() && std::ranges::all_of(pieces_, [](const Piece& piece) {
+           return piece.owner != nullptr && piece.owner->partial == nullptr;
+         });
+}
+
+void ColdReads::start(os::ReadQueue& queue, std::function<void(bool)> done) {
+  done_ = std::move(done);
+  queued_ = pieces_.size();
+  for (const Piece& piece : pieces_) {
+    queue.read(*piece.owner->data, piece.at, piece.buffers, [this](bool whole) {
+      whole_ = whole_ && whole;
+      if (--queued_ == 0) std::exchange(done_, nullptr)(whole_);  // Which may own us.
+    });
+  }
+}
+
+void ColdReads::leave_hints(WindowCache& windows) const {
+  for (const Piece& piece : pieces_) {
+    if (piece.owner != nullptr) windows.note_cached(*piece.owner, piece.at, piece.bytes);
+  }
 }
 
 int ColdReads::read(const Layer& owner, std::uint64_t at, std::uint64_t bytes,
@@ -51,6 +77,13 @@ int ColdReads::run_unresolved(const Piece& piece) {
     at += bytes;
   }
   return 0;
+}
+
+std::optional<OwnedRun> Reader::frozen_run_at(BlockIndex first, BlockIndex limit) {
+  const Extent open = open_run_at(stack_, first, limit).extent;
+  if (open.state != BlockState::inherited) return std::nullopt;
+  const auto run = owners_.run_at(*stack_.frozen, first, open.end);
+  return run && run->owner != nullptr && run->owner->partial == nullptr ? run : std::nullopt;
 }
 
 void Reader::read(std::uint64_t at, std::uint64_t bytes, os::Buffers buffers, ColdReads& cold) {

@@ -1,10 +1,13 @@
 #pragma once
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "block/owner_table.h"
 #include "block/stack.h"
 #include "block/supplier.h"
 #include "block/window_cache.h"
+#include "os/read_queue.h"
 
 namespace lamella::block {
 
@@ -18,6 +21,13 @@ class ColdReads {
   // Blocks. Returns an errno or 0, and leaves what lazy layers lack in needs().
   [[nodiscard]] int run();
   std::span<const Need> needs() const { return needs_; }
+
+  // The same without blocking, if `queue` can take it. After a failure, run() tells why.
+  bool fits(const os::ReadQueue& queue) const;
+  void start(os::ReadQueue& queue, std::function<void(bool whole)> done);
+  void leave_hints(WindowCache& windows) const;
+  // Once it is over: the layers that it has kept open.
+  Stack take_stack() { return std::move(stack_.value()); }
 
  private:
   struct Piece {
@@ -34,6 +44,9 @@ class ColdReads {
   std::optional<Stack> stack_;
   std::vector<Piece> pieces_;
   std::vector<Need> needs_;
+  std::function<void(bool)> done_;
+  std::size_t queued_ = 0;
+  bool whole_ = true;
 };
 
 // The read path. Threads: the home thread.
@@ -43,6 +56,8 @@ class Reader {
 
   // Fills what it can without waiting, and leaves the rest in `cold`.
   void read(std::uint64_t at, std::uint64_t bytes, os::Buffers buffers, ColdReads& cold);
+  // The data that one whole frozen layer gives the disk from `first` on, if that is known at once.
+  std::optional<OwnedRun> frozen_run_at(BlockIndex first, BlockIndex limit);
   // The frozen layers changed other than by one more on top.
   void forget_owners() { owners_.clear(); }
 

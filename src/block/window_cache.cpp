@@ -10,6 +10,8 @@ namespace {
 constexpr std::chrono::milliseconds kPeriod{8192};
 // A window that is used less than this before its eviction would not repay the mapping.
 constexpr std::uint64_t kUsesWorthMapping = 64;
+// After a miss, this many reads are taken for misses too.
+constexpr unsigned kReadsLeftAfterMiss = 63;
 
 // Calls visit(word, mask) for the blocks that the bytes touch.
 template <typename Visit>
@@ -59,6 +61,9 @@ void WindowCache::RecentBlocks::begin_period() {
 
 int WindowCache::read(const Layer& layer, os::Access access, std::uint64_t at, std::uint64_t bytes,
                       BufferCursor& out) {
+  // A queue cannot tell what a lazy layer lacks.
+  const bool may_leave = has_queue_ && layer.partial == nullptr;
+  if (may_leave && !maps_) return EAGAIN;
   Slot& slot = slot_for(layer, at);
   const bool hot = slot.cached.uses() >= kUsesWorthMapping && slot.cached.has_all(at, bytes);
   os::Window* window = hot ? window_of(slot, layer, access, at) : nullptr;
@@ -66,11 +71,21 @@ int WindowCache::read(const Layer& layer, os::Access access, std::uint64_t at, s
     return window->load(within, to, size);
   };
   if (window == nullptr || !copy_mapped(at, bytes, out, load)) {
-    if (const int cause = layer.data->read(at, out.take(bytes, list_), os::Wait::never))
+    if (may_leave && reads_to_leave_ > 0) {
+      --reads_to_leave_;
+      return EAGAIN;
+    }
+    if (const int cause = layer.data->read(at, out.take(bytes, list_), os::Wait::never)) {
+      if (may_leave) reads_to_leave_ = kReadsLeftAfterMiss;
       return cause;
+    }
   }
   slot.cached.add(at, bytes);
   return 0;
+}
+
+void WindowCache::note_cached(const Layer& layer, std::uint64_t at, std::uint64_t bytes) {
+  if (maps_) slot_for(layer, at).cached.add(at, bytes);
 }
 
 int WindowCache::write(const Layer& layer, bool overwrite, std::uint64_t at, std::uint64_t bytes,
@@ -155,8 +170,9 @@ WindowCache::Slot& WindowCache::slot_for(const Layer& layer, std::uint64_t at) {
 }
 
 os::Window* WindowCache::window_of(Slot& slot, const Layer& layer, os::Access access,
-                                   std::uint64_t at) {
-  if (!slot.window) slot.window = layer.data->map(at - at % kWindowBytes, kWindowBytes, access);
+                                   std::uint64_t at) const {
+  if (!slot.window && maps_)
+    slot.window = layer.data->map(at - at % kWindowBytes, kWindowBytes, access);
   return slot.window.get();
 }
 

@@ -29,9 +29,18 @@ class WindowCache {
 
   explicit WindowCache(const os::Scheduler& clock) : clock_(clock) {}
 
-  // Gives EAGAIN if the bytes are not cached. `access` is what the layer allows.
+  // With a queue for the reads that it leaves, it leaves more: a read that misses the page cache
+  // starts its own trip to the device, where the queue would have sent it with others.
+  void tune(bool maps, bool has_queue) {
+    maps_ = maps;
+    has_queue_ = has_queue;
+  }
+
+  // Gives EAGAIN if the bytes are not cached, or probably not. `access` is what the layer allows.
   [[nodiscard]] int read(const Layer& layer, os::Access access, std::uint64_t at,
                          std::uint64_t bytes, BufferCursor& out);
+  // Somebody else has just read these bytes.
+  void note_cached(const Layer& layer, std::uint64_t at, std::uint64_t bytes);
   // `overwrite` says that the layer holds data there already.
   [[nodiscard]] int write(const Layer& layer, bool overwrite, std::uint64_t at, std::uint64_t bytes,
                           BufferCursor& in);
@@ -83,9 +92,12 @@ class WindowCache {
   };
 
   Slot& slot_for(const Layer& layer, std::uint64_t at);
-  static os::Window* window_of(Slot& slot, const Layer& layer, os::Access access, std::uint64_t at);
+  os::Window* window_of(Slot& slot, const Layer& layer, os::Access access, std::uint64_t at) const;
 
   const os::Scheduler& clock_;
+  bool maps_ = true;
+  bool has_queue_ = false;
+  unsigned reads_to_leave_ = 0;
   std::vector<Key> keys_ = std::vector<Key>(kSets * kWays);
   // Made on first use, so that an idle disk costs little.
   std::vector<std::unique_ptr<Slot>> slots_ = std::vector<std::unique_ptr<Slot>>(kSets * kWays);

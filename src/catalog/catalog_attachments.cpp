@@ -19,7 +19,8 @@ Attachment read_attachment(const Rows& row) {
           row.text(9),
           row.get<bool>(10),
           mount,
-          {row.maybe<uid_t>(14), row.maybe<gid_t>(15), row.maybe<mode_t>(16)}};
+          {row.maybe<uid_t>(14), row.maybe<gid_t>(15), row.maybe<mode_t>(16)},
+          row.text(17)};
 }
 
 }  // namespace
@@ -48,13 +49,14 @@ AttachmentId Transaction::add_attachment(const Attachment& attachment) {
   return database_
       .query(
           "INSERT INTO attachments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-          "?, ?, ?) RETURNING *",
+          "?, ?, ?, ?) RETURNING *",
           attachment.name, attachment.snapshot, attachment.transport, attachment.path,
           attachment.unsafe_cache, attachment.throwaway,
           lease ? std::optional{lease->pid} : std::nullopt,
           lease ? std::optional{lease->start_time} : std::nullopt, attachment.boot_id,
           attachment.made_path, mount.ref, mount.directory, mount.made_directory,
-          attachment.ownership.user, attachment.ownership.group, attachment.ownership.mode)
+          attachment.ownership.user, attachment.ownership.group, attachment.ownership.mode,
+          attachment.engine)
       .all(read_attachment)
       .at(0)
       .id;

@@ -148,6 +148,7 @@ struct Attachment {
   std::optional<Mount> mount;
   // Of the socket or file.
   os::Ownership ownership;
+  std::string engine = "auto";
 };
 
 // The files that were served with an attachment, so that a VMM could load a checkpoint.

@@ -213,6 +213,8 @@ CREATE TRIGGER sum_removed_layer AFTER DELETE ON layers WHEN old.data_bytes > 0 
     published_whole_bytes = published_whole_bytes - old.published_whole_bytes;
 END;
 
+ALTER TABLE attachments ADD engine TEXT NOT NULL DEFAULT 'auto';
+
 CREATE TABLE limits (
   disk TEXT PRIMARY KEY,
   host_bytes INTEGER NOT NULL,

@@ -40,7 +40,7 @@ void add_attach(CommandLine& line) {
   const auto& file = command.option("--file", "PATH", "Serve one file, through FUSE");
   const auto& cache = command.option("--cache", "safe|unsafe",
                                      "unsafe: no write-through for a guest that cannot flush");
-  const auto& engine = command.option("--engine", "mmap", "How bytes reach the layers");
+  const auto& engine = command.option("--engine", "auto|mmap|uring", "How bytes reach the layers");
   const auto& owner = command.option("--owner", "USER[:GROUP]", "Who owns the socket or file");
   const auto& mode = command.option("--mode", "MODE", "Its permissions, in octal (default: 600)");
   const auto& record_boot = command.flag(
@@ -55,9 +55,6 @@ void add_attach(CommandLine& line) {
     if (cache && cache != "safe" && cache != "unsafe") {
       fail(ErrorCode::invalid, "'{}' is not a cache mode; choose safe or unsafe", *cache);
     }
-    if (engine && engine != "mmap") {
-      fail(ErrorCode::invalid, "this Lamella has no engine '{}'; choose mmap", *engine);
-    }
     const std::string& socket = file ? *file : nbd ? *nbd : *vhost_user;
     check_path(socket, !file);
     Json request{{"ref", ref},
@@ -67,6 +64,7 @@ void add_attach(CommandLine& line) {
                  {"path", socket_path(socket)},
                  {"unsafe_cache", cache == "unsafe"}};
     if (record_boot) request["record_boot"] = true;
+    if (engine) request["engine"] = *engine;
     if (owner) request["owner"] = *owner;
     if (mode) request["mode"] = *mode;
     if (relative_to) request["relative_to"] = os::resolved(*relative_to);

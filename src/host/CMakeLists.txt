@@ -2,7 +2,7 @@
 lamella_library(root SOURCES root.cpp PUBLIC lamella_os)
 pkg_check_modules(inih REQUIRED IMPORTED_TARGET inih)
 lamella_library(settings SOURCES settings.cpp tcp_address.cpp
-  PUBLIC lamella_log PRIVATE PkgConfig::inih)
+  PUBLIC lamella_log PRIVATE lamella_worker PkgConfig::inih)
 
 lamella_library(host
   SOURCES boots.cpp cache.cpp checksums.cpp chore.cpp fetcher.cpp lazy_layer.cpp merging.cpp

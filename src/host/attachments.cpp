@@ -111,7 +111,9 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
                         .lease = lease_for(request.lease_holder),
                         .boot_id = os::boot_id(),
                         .mount = request.mount,
-                        .ownership = request.ownership};
+                        .ownership = request.ownership,
+                        .engine = request.engine.value_or(host.settings.engine)};
+  worker::engine_named(attachment.engine);
   os::check_ownership(request.ownership);
   std::optional<catalog::Disk> disk;
   {

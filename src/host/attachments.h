@@ -26,6 +26,8 @@ struct AttachRequest {
   std::optional<catalog::SnapshotId> nameless;
   // For the library transport: the socket on which its worker waits. Borrowed.
   int handover = -1;
+  // By default that of the settings.
+  std::optional<std::string> engine;
 };
 
 // Returns once it is served.

@@ -67,6 +67,7 @@ Host::Host(Root where, Settings chosen, const StoreDriver& driver)
 }
 
 void Host::start() {
+  workers.read_cache = settings.read_cache;
   supply = std::make_unique<SupplyServer>(*this);
   workers.before_opening = [this](auto snapshot) { make_shallow(*this, snapshot); };
   workers.on_serving = [this](worker::Client& client) { supply->connect(client); };

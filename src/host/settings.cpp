@@ -15,6 +15,7 @@
 #include "os/error.h"
 #include "os/printable.h"
 #include "os/size_text.h"
+#include "worker/protocol.h"
 
 namespace lamella::host {
 namespace {
@@ -49,6 +50,12 @@ std::string accelerator_named(Text name) {
   fail(ErrorCode::invalid, "'{}' is not an accelerator; write auto, kvm or tcg", name);
 }
 
+bool is_on(Text word) {
+  if (word == "on" || word == "true" || word == "yes") return true;
+  if (word == "off" || word == "false" || word == "no") return false;
+  fail(ErrorCode::invalid, "'{}' is not a switch; write on or off", word);
+}
+
 // The daemon and each command have working directories of their own.
 std::string program_named(Text name) {
   if (name.find('/') != std::string::npos && !name.starts_with('/')) {
@@ -66,6 +73,8 @@ struct Key {
 constexpr std::array kKeys{
     Key{"reserve", [](Settings& to, Text value) { to.reserve_bytes = parse_size(value); }},
     Key{"gc_delay", [](Settings& to, Text value) { to.gc_delay = parse_duration(value); }},
+    Key{"engine", [](Settings& to, Text value) { to.engine = name_of(worker::engine_named(lower_case(value))); }},
+    Key{"read_cache", [](Settings& to, Text value) { to.read_cache = is_on(lower_case(value)); }},
     Key{"log_level", [](Settings& to, Text value) { to.log.level = os::parse_log_level(lower_case(value)); }},
     Key{"log_format", [](Settings& to, Text value) { to.log.format = os::parse_log_format(lower_case(value)); }},
     Key{"log_size", [](Settings& to, Text value) { to.log_bytes = size_of_at_least(value, 4096); }},

@@ -14,6 +14,8 @@ namespace lamella::host {
 struct Settings {
   std::uint64_t reserve_bytes = std::uint64_t{256} << 20;
   std::chrono::milliseconds gc_delay = std::chrono::seconds{30};
+  std::string engine = "auto";
+  bool read_cache = false;
   os::LogStyle log;
   std::uint64_t log_bytes = std::uint64_t{16} << 20;
   std::optional<TcpAddress> metrics_address;

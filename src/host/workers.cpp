@@ -275,7 +275,9 @@ os::Process Workers::start(Entry& entry) {
                     .mode = attachment.ownership.mode.value_or(worker::Request::kUnset),
                     .limits = limits,
                     .program = program,
-                    .after_crash = entry.crashed ? 1U : 0U},
+                    .after_crash = entry.crashed ? 1U : 0U,
+                    .engine = worker::engine_named(attachment.engine),
+                    .read_cache = read_cache ? 1U : 0U},
                    transport);
   if (on_serving) on_serving(client);
   undo.dismiss();

@@ -52,6 +52,9 @@ class Workers {
   // Called with a connection to each worker that has been started or adopted. Set it first.
   std::function<void(worker::Client&)> on_serving;
 
+  // For the workers that start from now on.
+  bool read_cache = false;
+
   // Takes on an attachment. Without a listener, it is one that an earlier daemon made.
   void add(const Attachment& attachment, os::Fd listener = {});
   // Lets go of one whose worker has stopped, and removes its sockets.

@@ -9,3 +9,6 @@ pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET GLOBAL libseccomp)
 lamella_library(confinement SOURCES confinement.cpp PUBLIC lamella_os PkgConfig::seccomp)
 lamella_library(log SOURCES log.cpp PUBLIC lamella_os)
 lamella_library(log_sink SOURCES log_sink.cpp PUBLIC lamella_log PRIVATE spdlog::spdlog)
+
+pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
+lamella_library(uring SOURCES uring.cpp PUBLIC lamella_os PRIVATE PkgConfig::uring)

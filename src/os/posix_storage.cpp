@@ -139,6 +139,7 @@ class PosixFile final : public File, public std::enable_shared_from_this<PosixFi
   }
 
   std::uint64_t size() const noexcept override { return size_of(fd_.get()); }
+  int descriptor() const noexcept { return fd_.get(); }
 
   void set_readahead(Readahead readahead) noexcept override {
     ::posix_fadvise(fd_.get(), 0, 0,
@@ -215,6 +216,11 @@ class MappedMemory final : public LastingMemory {
 }  // namespace
 
 std::shared_ptr<File> make_posix_file(Fd fd) { return std::make_shared<PosixFile>(std::move(fd)); }
+
+int descriptor_of(const File& file) noexcept {
+  const auto* posix = dynamic_cast<const PosixFile*>(&file);
+  return posix != nullptr ? posix->descriptor() : -1;
+}
 
 std::unique_ptr<LastingMemory> make_lasting_memory(Fd fd) {
   return std::make_unique<MappedMemory>(std::move(fd));

@@ -7,6 +7,8 @@
 namespace lamella::os {
 
 std::shared_ptr<File> make_posix_file(Fd fd);
+// Borrowed. -1 unless the file was made by make_posix_file.
+int descriptor_of(const File& file) noexcept;
 
 // A mapped file that is never synced. It must lie on the same file system as the files whose
 // unsynced state it describes. Throws Error.

@@ -9,7 +9,6 @@ lamella_library(serving
 lamella_library(worker_confinement SOURCES confinement.cpp PUBLIC lamella_confinement)
 
 add_executable(lamella-worker main.cpp)
-target_link_libraries(lamella-worker PRIVATE lamella_log_sink)
 target_link_libraries(lamella-worker PRIVATE lamella_serving lamella_fuse lamella_nbd
                                              lamella_vhost_user lamella_worker_confinement
-                                             spdlog::spdlog)
+                                             lamella_log_sink lamella_uring spdlog::spdlog)

@@ -25,6 +25,8 @@ void allow_files(os::Confinement& calls) {
                SCMP_SYS(preadv2), SCMP_SYS(lseek), SCMP_SYS(fdatasync), SCMP_SYS(sync_file_range),
                SCMP_SYS(fallocate), SCMP_SYS(ftruncate), SCMP_SYS(fadvise64), SCMP_SYS(fstat),
                SCMP_SYS(fstatfs), SCMP_SYS(memfd_create), SCMP_SYS(close)});
+  // On the one ring that there is, which can only read.
+  calls.allow({SCMP_SYS(io_uring_enter), SCMP_SYS(io_uring_register)});
   // The C library's fstat. A filter cannot see that the path is empty.
   calls.allow_if(SCMP_SYS(newfstatat), argument_is(3, AT_EMPTY_PATH));
   calls.allow_if(SCMP_SYS(statx), argument_is(2, AT_EMPTY_PATH));

@@ -11,6 +11,7 @@
 
 #include "os/log_sink.h"
 #include "os/signals.h"
+#include "os/uring.h"
 #include "transport/fuse/server.h"
 #include "transport/nbd/server.h"
 #include "transport/vhost_user/server.h"
@@ -51,8 +52,9 @@ void run() {
   const os::Fd termination = os::catch_termination();
   os::EventLoop loop;
   const auto log = [](std::string_view line) { spdlog::warn("{}", line); };
-  worker::Worker worker{
-      loop, os::Fd{worker::kControlDescriptor}, {make_server, log, end_process, worker::confine}};
+  worker::Worker worker{loop,
+                        os::Fd{worker::kControlDescriptor},
+                        {make_server, log, end_process, worker::confine, os::make_uring}};
   const auto watch = loop.watch(termination.get(), EPOLLIN | EPOLLONESHOT,
                                 [&](std::uint32_t) { worker.hand_over(); });
   loop.run();

@@ -17,6 +17,18 @@ Transport transport_named(std::string_view name) {
   fail(ErrorCode::invalid, "'{}' is not a transport; choose vhost-user, nbd or file", name);
 }
 
+std::string_view name_of(Engine engine) {
+  if (engine == Engine::mmap) return "mmap";
+  return engine == Engine::uring ? "uring" : "auto";
+}
+
+Engine engine_named(std::string_view name) {
+  for (const Engine engine : {Engine::automatic, Engine::mmap, Engine::uring}) {
+    if (name == name_of(engine)) return engine;
+  }
+  fail(ErrorCode::invalid, "'{}' is not an engine; choose auto, mmap or uring", name);
+}
+
 template <typename Message>
 bool send(int socket, const Message& message, std::span<const int> fds) {
   return os::send_with_fds(socket, std::as_bytes(std::span{&message, 1}), fds) >= 0;

@@ -70,6 +70,14 @@ std::string_view name_of(Transport transport);
 // Any but the library, which only its own process can choose. Throws ErrorCode::invalid.
 Transport transport_named(std::string_view name);
 
+// How bytes reach the layers. The first takes the best way for each request.
+enum class Engine : std::uint32_t { automatic, mmap, uring };
+
+// "auto", "mmap" or "uring".
+std::string_view name_of(Engine engine);
+// Throws ErrorCode::invalid.
+Engine engine_named(std::string_view name);
+
 // Text that ends at the first NUL or with the array. What does not fit is cut.
 template <std::size_t Size>
 struct Text {
@@ -103,6 +111,9 @@ struct Request {
   // For serve: how the daemon knows the worker's program file, and 1 if the last worker crashed.
   std::uint64_t program = 0;
   std::uint64_t after_crash = 0;
+  // For serve.
+  Engine engine = Engine::automatic;
+  std::uint32_t read_cache = 0;
 };
 
 struct Reply {

@@ -222,6 +222,7 @@ void Worker::add_layer(const Peer& peer, const Request& request, std::vector<os:
 
 void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd> fds) {
   expect(!disk_ && (fds.size() == 2 || fds.size() == 4));
+  const block::Tuning tuning = tune(request);
   home_.confine(request.transport);
   name_ = request.name.view();
   listener_ = std::move(fds[0]);
@@ -236,7 +237,8 @@ void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd>
   disk_.emplace(pool_, request.value,
                 block::Stack{std::make_shared<const block::FrozenLayers>(
                                  std::exchange(peer.staged_frozen, {})),
-                             std::exchange(peer.staged_open, {})});
+                             std::exchange(peer.staged_open, {})},
+                tuning);
   disk_->set_supplier(&supply_line_);
   governor_.emplace(loop_, *disk_,
                     Governor::Surroundings{[this] { return os::free_bytes_at(space_probe_.get()); },
@@ -253,6 +255,18 @@ void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd>
                                      request.after_crash != 0};
   server_ = home_.make_server(request.transport, endpoint);
   control_watch_.set_events(EPOLLIN);
+}
+
+block::Tuning Worker::tune(const Request& request) {
+  try {
+    if (request.engine != Engine::mmap && home_.make_read_queue) {
+      read_queue_ = home_.make_read_queue(loop_);
+    }
+  } catch (const Error&) {
+    if (request.engine == Engine::uring) throw;
+  }
+  return {read_queue_.get(), !read_queue_ || request.engine != Engine::uring,
+          request.read_cache != 0};
 }
 
 void Worker::hold(std::chrono::milliseconds limit) {

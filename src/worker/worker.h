@@ -25,6 +25,8 @@ struct Home {
   std::function<void(bool succeeded)> end;
   // Called before the worker starts a thread, and before it reads a byte of any client's.
   std::function<void(Transport)> confine = [](Transport) {};
+  // Called before that. It throws Error where there can be none.
+  std::function<std::unique_ptr<os::ReadQueue>(os::EventLoop&)> make_read_queue;
 };
 
 // Serves one disk on one transport, and obeys the control protocol. It opens no path: every file
@@ -58,6 +60,7 @@ class Worker {
   void dispatch(const Peer& peer, const Request& request, std::vector<os::Fd> fds);
   void add_layer(const Peer& peer, const Request& request, std::vector<os::Fd> fds);
   void serve(Connection& peer, const Request& request, std::vector<os::Fd> fds);
+  block::Tuning tune(const Request& request);
   void hold(std::chrono::milliseconds limit);
   void cut(Connection& peer);
   void await_seal(const Peer& peer);
@@ -84,6 +87,7 @@ class Worker {
   SupplyLine supply_line_{loop_, home_.log};
   // The newest open layer's working state, to ask how much its file system has free.
   os::Fd space_probe_;
+  std::unique_ptr<os::ReadQueue> read_queue_;
   std::optional<block::Disk> disk_;
   std::optional<Governor> governor_;
   std::unique_ptr<transport::Server> server_;

@@ -52,9 +52,9 @@ class Disk : public testing::Test {
   }
   ~Disk() override { scheduler.drain(random); }
 
-  void reopen() {
+  void reopen(const block::Tuning& tuning = {}) {
     disk.reset();
-    disk.emplace(scheduler, kDiskBytes, machine.open_stack(frozen, {live}));
+    disk.emplace(scheduler, kDiskBytes, machine.open_stack(frozen, {live}), tuning);
   }
   std::optional<IoStatus> run(Request& request) {
     disk->submit(request);
@@ -91,6 +91,7 @@ class Disk : public testing::Test {
   Random random{1};
   SimMachine machine;
   SimScheduler scheduler;
+  SimQueue queue{scheduler};
   std::map<OsCall, unsigned> calls;
   std::map<OsCall, int> failures;
   std::vector<std::uint64_t> frozen;
@@ -342,6 +343,64 @@ TEST_F(Disk, SendsALargeBacklogToTheDeviceInSlices) {
   disk->cut(next_layer());
   flush();
   EXPECT_EQ(calls[OsCall::write_back], 3U);
+}
+
+TEST_F(Disk, AColdReadHoldsUpNoRequestBehindIt) {
+  write(0, 1, 2 * kBlockBytes);
+  snapshot();
+  for (os::ReadQueue* way : std::array<os::ReadQueue*, 2>{nullptr, &queue}) {
+    reopen({.queue = way});
+    for (int uses = 0; uses < 100; ++uses) read(0);
+    machine.is_cold = [] { return true; };
+    Request cold{Operation::read, kBlockBytes, kBlockBytes};
+    Request hot{Operation::read, 0, kBlockBytes};
+    Request change{Operation::write, 9 * kBlockBytes, kBlockBytes, 2};
+    for (Request* request : {&cold, &hot, &change}) disk->submit(*request);
+    EXPECT_EQ(cold.status, std::nullopt);
+    EXPECT_EQ(hot.status, IoStatus::ok);
+    EXPECT_EQ(change.status, IoStatus::ok);
+    scheduler.drain(random);
+    EXPECT_EQ(cold.bytes, filled(1));
+    machine.is_cold = nullptr;
+  }
+  EXPECT_EQ(queue.sizes.size(), 1U);
+}
+
+TEST_F(Disk, TheQueueLetsGoOfALayerThatLeaves) {
+  write(0, 1);
+  snapshot();
+  reopen({.queue = &queue, .maps = false});
+  for (int uses = 0; uses < 100; ++uses) read(0);
+  EXPECT_EQ(queue.sizes.size(), 100U);
+  EXPECT_EQ(calls[OsCall::load], 0U);
+  disk->restack({machine.open_frozen(frozen[0])});
+  EXPECT_TRUE(queue.open_files.empty());
+}
+
+TEST_F(Disk, TheCacheReadsEverFurtherAheadOfAWalkButNotOfRandomReads) {
+  for (int block = 0; block < 256; ++block) write(block * kBlockBytes, block % 100 + 1);
+  snapshot();
+  write(70 * kBlockBytes, 200);
+  reopen({.queue = &queue, .maps = false, .caches_walks = true});
+  const auto blocks_read = [&] {
+    auto sizes = std::exchange(queue.sizes, {});
+    for (auto& size : sizes) size /= kBlockBytes;
+    return sizes;
+  };
+
+  for (int block = 0; block < 128; ++block) {
+    ASSERT_EQ(read(block * kBlockBytes), filled(block == 70 ? 200 : block % 100 + 1));
+  }
+  // It stops at the end of a line, and starts again after what another layer holds.
+  EXPECT_EQ(blocks_read(),
+            (std::vector<std::uint64_t>{1, 2, 4, 8, 16, 1, 32, 6, 1, 1, 2, 4, 8, 10, 32}));
+  for (const int block : {200, 140, 250, 170}) read(block * kBlockBytes);
+  EXPECT_EQ(blocks_read(), (std::vector<std::uint64_t>{1, 1, 1, 1}));
+
+  failures = {{OsCall::read, EIO}};
+  EXPECT_EQ(run(Operation::read, 171 * kBlockBytes, kBlockBytes), IoStatus::io_error);
+  failures.clear();
+  EXPECT_EQ(read(171 * kBlockBytes), filled(72));
 }
 
 TEST_F(Disk, HoldsChangesButNotReads) {

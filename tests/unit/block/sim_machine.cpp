@@ -273,6 +273,20 @@ block::Stack SimMachine::open_stack(const std::vector<std::uint64_t>& frozen,
   return stack;
 }
 
+void SimQueue::read(os::File& file, std::uint64_t at, os::Buffers out, Done done) {
+  --room_;
+  open_files.insert(&file);
+  std::uint64_t& size = sizes.emplace_back();
+  for (const iovec& part : out) size += part.iov_len;
+  const auto whole = std::make_shared<bool>();
+  scheduler_.offload([this, &file, at, out,
+                      whole] { *whole = !fails() && file.read(at, out, os::Wait::as_needed) == 0; },
+                     [this, whole, done = std::move(done)] {
+                       ++room_;
+                       done(*whole);
+                     });
+}
+
 bool SimScheduler::step(Random& random) {
   if (jobs_.empty()) return false;
   std::swap(jobs_[random() % jobs_.size()], jobs_.back());

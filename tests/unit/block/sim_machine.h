@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "block/stack.h"
+#include "os/read_queue.h"
 #include "os/scheduler.h"
 
 namespace lamella::test {
@@ -132,6 +133,27 @@ class SimScheduler final : public os::Scheduler {
   };
 
   std::vector<Job> jobs_;
+};
+
+// Reads as jobs of the scheduler. It is short, so that it runs full.
+class SimQueue final : public os::ReadQueue {
+ public:
+  explicit SimQueue(SimScheduler& scheduler) : scheduler_(scheduler) {}
+
+  std::size_t room() const noexcept override { return room_; }
+  void read(os::File& file, std::uint64_t at, os::Buffers out, Done done) override;
+  void forget(const os::File& file) noexcept override { open_files.erase(&file); }
+  void pin(std::span<std::byte> /*memory*/) noexcept override {}
+
+  // A read fails, having read nothing, when this says so.
+  std::function<bool()> fails = [] { return false; };
+  std::set<const os::File*> open_files;
+  // The size of each read so far.
+  std::vector<std::uint64_t> sizes;
+
+ private:
+  SimScheduler& scheduler_;
+  std::size_t room_ = 4;
 };
 
 }  // namespace lamella::test

@@ -129,6 +129,7 @@ class Simulation {
   SimOutcome outcome_;
   SimMachine machine_;
   SimScheduler scheduler_;
+  SimQueue queue_{scheduler_};
   Books books_;
   std::optional<block::Disk> disk_;
   std::list<Request> requests_;
@@ -149,6 +150,7 @@ Simulation::Simulation(const SimOptions& options) : options_(options), random_(o
   books_.disks.push_back({{}, {new_layer()}, Model{Values(kSectors)}});
   machine_.is_cold = [this, odds = options.seed % 4 * 2] { return one_in(random_, odds); };
   machine_.before_call = [this](OsCall call, const std::string&) { return before_call(call); };
+  queue_.fails = [this] { return one_in(random_, 8); };
   machine_.after_change = [this] { after_change(); };
 }
 
@@ -417,7 +419,11 @@ void Simulation::settle() {
 
 void Simulation::attach() {
   snapshotting_ = Snapshotting::no;
-  disk_.emplace(scheduler_, kSimBytes, machine_.open_stack(attached().frozen, attached().open));
+  // Every engine meets the same checks.
+  const bool has_queue = one_in(random_, 2);
+  disk_.emplace(scheduler_, kSimBytes, machine_.open_stack(attached().frozen, attached().open),
+                block::Tuning{has_queue ? &queue_ : nullptr, !has_queue || one_in(random_, 2),
+                              one_in(random_, 3)});
 }
 
 void Simulation::switch_disk() {
