@@ -32,4 +32,5 @@ wait "$builder" || { cat build/sanitize.log; fail "the sanitized build failed; s
 trap - EXIT
 cat build/sanitize.log
 unit_tests build/sanitize
-end_to_end_tests build/sanitize -m "not guest and not heavy"
+# The plain build has had the default engine.
+LAMELLA_TEST_ENGINE=uring end_to_end_tests build/sanitize -m "not guest and not heavy"

@@ -1,8 +1,10 @@
 """Runs the lamella program on a root of its own."""
 
+import ctypes
 import json
 import os
 import signal
+import struct
 import subprocess
 import time
 from contextlib import contextmanager, suppress
@@ -12,6 +14,8 @@ import nbd
 
 REPO = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LAMELLA_BUILD", REPO / "build")).resolve()
+# For every attach that names none.
+ENGINE = os.environ.get("LAMELLA_TEST_ENGINE")
 KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 CRASH_MARKS = ("Sanitizer", "runtime error:", "internal error", "terminate called")
 
@@ -52,6 +56,20 @@ def tool(*words, **options):
     return done.stdout
 
 
+def forbidding(call):
+    """A preexec_fn after which that system call fails with EPERM, as in some containers."""
+
+    def forbid():
+        rules = [(0x20, 0, 0, 0), (0x15, 0, 1, call), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+        libc = ctypes.CDLL(None)
+        no_new_privileges, set_filter = 38, 22
+        assert libc.prctl(no_new_privileges, 1, 0, 0, 0) == 0
+        assert libc.prctl(set_filter, 2, struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
+
+    return forbid
+
+
 @contextmanager
 def connected(socket):
     handle = nbd.NBD()
@@ -71,6 +89,8 @@ class Lamella:
         self.root = root or work / "root"
 
     def command(self, *words):
+        if ENGINE and "attach" in words and "--engine" not in words:
+            words = (*words, "--engine", ENGINE)
         return [str(BUILD / "lamella"), "--root", str(self.root), *map(str, words)]
 
     def run(self, *words, **options):

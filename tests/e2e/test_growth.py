@@ -1,14 +1,14 @@
 """The ext4 inside a disk grows with it."""
 
-import ctypes
 import os
 import random
-import struct
 import subprocess
 
 import pytest
-from driver import GIB, MIB, TIB, allocated, tool, wait_until
+from driver import GIB, MIB, TIB, allocated, forbidding, tool, wait_until
 from mounting import Nobody, ext4_size, file_in, import_tree, needs_fuse, needs_loop, needs_root
+
+SECCOMP = 317
 
 
 def checked(lamella, ref):
@@ -34,22 +34,16 @@ def test_a_small_image_makes_a_large_disk_for_little(lamella, size, cost):
     assert ext4_size(checked(lamella, "img")) == 200 * MIB
 
 
-def forbid_seccomp():
-    """As some containers do: seccomp(2), call 317, fails with EPERM."""
-    rules = [(0x20, 0, 0, 0), (0x15, 0, 1, 317), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
-    libc = ctypes.CDLL(None)
-    no_new_privileges, set_filter = 38, 22
-    assert libc.prctl(no_new_privileges, 1, 0, 0, 0) == 0
-    assert libc.prctl(set_filter, 2, struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
-
-
 @pytest.mark.parametrize(
     ("options", "size", "confine"),
     [
         (["-t", "ext2", "-b", "1024", "-O", "^resize_inode"], GIB, None),
         (["-t", "ext4", "-b", "4096", "-O", "^resize_inode,^flex_bg"], 20 * GIB, None),
-        (["-t", "ext4", "-b", "4096", "-O", "^resize_inode,^flex_bg"], 20 * GIB, forbid_seccomp),
+        (
+            ["-t", "ext4", "-b", "4096", "-O", "^resize_inode,^flex_bg"],
+            20 * GIB,
+            forbidding(SECCOMP),
+        ),
     ],
 )
 def test_file_systems_whose_content_must_move(lamella, work, options, size, confine):
