@@ -495,6 +495,9 @@ paths:
                   anyOf: [{$ref: '#/components/schemas/HostPath'}, {type: 'null'}]
                   description: The directory that the VMM sees as its root
                 record_boot: {$ref: '#/components/schemas/Flag'}
+                engine:
+                  enum: [auto, mmap, uring, null]
+                  description: By default that of the settings
       responses:
         '200':
           description: Done
