@@ -1,7 +1,9 @@
 """Runs lamella-load. bench/load/settings.h explains the fields."""
 
 import json
-from collections.abc import Callable
+import subprocess
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
@@ -64,14 +66,25 @@ class Generator:
         with child(*self._command(socket, load)) as process:
             await_ready(process)
             action()
-            output, complaint = process.communicate()
-        if process.returncode != 0:
-            raise BenchError(complaint.strip())
-        return _tally(output)
+            return _outcome(process)
+
+    def run_together(self, loads: Mapping[Path, Load]) -> list[Tally]:
+        """One load on each socket, all at once. Each must have an end of its own."""
+        with ExitStack() as stack:
+            commands = (self._command(socket, load) for socket, load in loads.items())
+            processes = [stack.enter_context(child(*command)) for command in commands]
+            return [_outcome(process) for process in processes]
 
     def _command(self, socket: Path, load: Load) -> list[str]:
         settings = {"socket": socket, **asdict(load)}
         return [str(self.program), *(f"{name}={value}" for name, value in settings.items())]
+
+
+def _outcome(process: "subprocess.Popen[str]") -> Tally:
+    output, complaint = process.communicate()
+    if process.returncode != 0:
+        raise BenchError(complaint.strip())
+    return _tally(output)
 
 
 def _tally(output: str) -> Tally:

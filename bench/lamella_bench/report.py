@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from .results import Bound, Results, RowResult, Series
+from .results import Bound, RowResult, Series
 from .statistics import figure, summarize, verdicts
 
 Line = tuple[str, str, str, str, str, str]
@@ -18,6 +18,8 @@ def _measured(series: Series) -> str:
     if not series.samples:
         return f"skipped: {series.note}"
     summary = summarize(series)
+    if len(series.samples) == 1:
+        return f"{_number(summary.median)} {series.unit}"
     spread = f"{_number(summary.lowest)} to {_number(summary.highest)}"
     return f"{_number(summary.median)} {series.unit} ({spread})"
 
@@ -39,13 +41,15 @@ def _target(bound: Bound, unit: str) -> str:
     prefix = {"target": "", "or": "or ", "aim": "aim: "}[bound.kind]
     if bound.relation == "exceeds by at most":
         return f"{prefix}at most {bound.limit:g} {unit} above {bound.peer}"
+    if bound.relation == "level with":
+        return f"{prefix}level with {bound.peer} within its spread"
     amount = f"{bound.limit:g}x {bound.peer}" if bound.peer else f"{bound.limit:g} {unit}"
     return f"{prefix}{bound.relation} {amount}"
 
 
 def _lines(row: RowResult) -> Iterator[Line]:
     """A line for each subject, and one more for each further bound on it."""
-    title = row.title
+    title = f"{row.title} ({row.caveat})" if row.caveat else row.title
     if not row.series:
         outcome = f"skipped: {row.skipped}" if row.skipped else ""
         yield (title, "", outcome, "", "", "broke" if row.error else "not judged")
@@ -79,14 +83,25 @@ def _text_table(title: str, lines: list[Line]) -> Iterator[str]:
         yield "    " + "  ".join(map(str.ljust, cells, widths)).rstrip()
 
 
-def render(results: Results, *, markdown: bool) -> str:
-    out = [f"- {name}: {value}" for name, value in results.conditions.items()]
+def _conditions(rows: list[RowResult]) -> Iterator[str]:
+    """The most common value of each, and then the rows that had another."""
+    for name in dict.fromkeys(name for row in rows for name in row.conditions):
+        holders: dict[str, list[str]] = {}
+        for row in rows:
+            holders.setdefault(row.conditions.get(name, "none"), []).append(f"`{row.name}`")
+        usual, *others = sorted(holders, key=lambda value: -len(holders[value]))
+        yield f"- {name}: {usual}"
+        yield from (f"  - For {', '.join(holders[value])}: {value}" for value in others)
+
+
+def render(rows: list[RowResult], *, markdown: bool) -> str:
+    out = list(_conditions(rows))
     tables: dict[str, list[Line]] = {}
-    for row in results.rows:
+    for row in rows:
         tables.setdefault(row.table, []).extend(_lines(row))
     for title, lines in tables.items():
         out += ["", *(_markdown_table if markdown else _text_table)(title, lines)]
     count = Counter(line[-1] for lines in tables.values() for line in lines)
     out += ["", f"{count['met']} met, {count['missed']} missed, {count['not judged']} not judged."]
-    out += [f"{row.name} broke: {row.error}" for row in results.rows if row.error]
+    out += [f"{row.name} broke: {row.error}" for row in rows if row.error]
     return "\n".join(out)

@@ -13,6 +13,13 @@ BLOCK = 4 * KIB
 class Settings:
     rounds: int = 5
     seconds: float = 0.6
+    # Divides the sizes and times of the published experiments. 0 leaves it to the accelerator.
+    scale_down: int = 0
+    # Between the snapshots of a schedule.
+    period: float = 1
+    idle_forks: int = 1000
+    active_forks: int = 100
+    clones: int = 64
     warm_up: float = 0.4
     disk: int = 100 * GIB
     span: int = 512 * MIB
@@ -32,7 +39,12 @@ class Settings:
 
 
 QUICK = Settings(
+    rounds=3,
     seconds=0.1,
+    period=0.1,
+    idle_forks=50,
+    active_forks=5,
+    clones=4,
     warm_up=0.05,
     span=32 * MIB,
     snapshots=10,

@@ -43,6 +43,9 @@ def holds(bound: Bound, series: dict[str, Series]) -> bool | None:
         return None
     if bound.relation == "at least":
         return value >= bound.limit
+    if bound.relation == "level with":
+        lowest = summarize(series[bound.peer]).lowest
+        return summarize(series[bound.subject]).median >= bound.limit * lowest
     if bound.relation == "under":
         return value < bound.limit
     if bound.relation == "within":

@@ -82,6 +82,14 @@ def milliseconds_of(action: Callable[[], object]) -> float:
     return (time.perf_counter() - start) * 1000
 
 
+def on_schedule(action: Callable[[], object], period: float, count: int) -> None:
+    """Acts at the start of each period, or as soon as the last action has returned."""
+    start = time.monotonic()
+    for number in range(1, count + 1):
+        action()
+        time.sleep(max(0, start + number * period - time.monotonic()))
+
+
 def _proc_number(file: str, key: str) -> int:
     for line in Path("/proc", file).read_text().splitlines():
         name, _, value = line.partition(":")
@@ -110,6 +118,13 @@ def private_bytes(pid: int) -> int:
     return 1024 * sum(_proc_number(f"{pid}/status", key) for key in ("RssAnon", "VmSwap", "VmPTE"))
 
 
+def proportional_bytes(pid: int) -> int:
+    """All that it has in memory, each shared page divided among its users, and its page tables."""
+    return 1024 * (
+        _proc_number(f"{pid}/smaps_rollup", "Pss") + _proc_number(f"{pid}/status", "VmPTE")
+    )
+
+
 def dirty_bytes() -> int:
     """Of the whole host."""
     return 1024 * _proc_number("meminfo", "Dirty")
@@ -126,6 +141,12 @@ def files_under(directory: Path) -> list[Path]:
 
 def allocated_bytes(directory: Path) -> int:
     return sum(path.stat().st_blocks * 512 for path in files_under(directory))
+
+
+def cached_bytes(directory: Path) -> int:
+    """How much of its files is in the page cache."""
+    words = ("--bytes", "--noheadings", "--output", "RES", *files_under(directory))
+    return sum(map(int, run(need("fincore", "util-linux-extra"), *words).split()))
 
 
 def evict(directory: Path) -> None:

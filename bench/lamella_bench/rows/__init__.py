@@ -1,12 +1,14 @@
 """The rows of the tables, in their order."""
 
 from . import (
+    density,
     file_diff,
     footprint,
     fuse_file,
     imports,
     memory_pause,
     snapshot_costs,
+    snapshot_load,
     stalls,
     store,
     store_memory,
@@ -18,8 +20,10 @@ ROWS = (
     *fuse_file.ROWS,
     *footprint.ROWS,
     *stalls.ROWS,
+    *snapshot_load.ROWS,
     *snapshot_costs.ROWS,
     *memory_pause.ROWS,
+    *density.ROWS,
     *imports.ROWS,
     *file_diff.ROWS,
     *store.ROWS,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from ..results import Bound, Series
+from ..results import Bound, Plot, Series
 from ..subjects.qemu import Config
 from ..workspace import Workspace
 
@@ -24,6 +24,10 @@ class Row:
     title: str
     measure: Callable[[Workspace], Measured]
     bounds: tuple[Bound, ...]
+    boots_guests: bool = False
+    plot: Plot = ""
+    # What else a reader of the figures must know, such as how far they were scaled down.
+    caveat: Callable[[Workspace], str] | None = None
 
 
 def interleave(space: Workspace, unit: str, probes: Mapping[str, Callable[[], float]]) -> Measured:

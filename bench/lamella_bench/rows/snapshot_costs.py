@@ -11,6 +11,7 @@ from pathlib import Path
 from ..load import Load, fill
 from ..results import Bound, Series
 from ..settings import BLOCK, GIB, MIB, TIB
+from ..subjects.containers import static_busybox
 from ..subjects.file_systems import btrfs_subvolume, overlay_cost_of_one_byte, snapshot_subvolume
 from ..subjects.lamella import LamellaDisk, Root, lamella_disk, lamella_root
 from ..subjects.qemu import QCOW2, blank_qemu_disk
@@ -130,11 +131,8 @@ def _guest_cost_of_one_byte(root: Root) -> float:
 
 def _one_byte(space: Workspace) -> Measured:
     need("qemu-system-x86_64", "qemu-system-x86")
-    busybox = need("busybox", "busybox-static")
-    if b"/ld-linux" in busybox.read_bytes()[:4096]:
-        raise UnavailableError("needs busybox-static")
     with space.directory() as tree, lamella_root(space) as root:
-        shutil.copy(busybox, tree)
+        shutil.copy(static_busybox(), tree)
         write_noise(tree / "large", space.settings.backlog)
         root.do("import", tree, "base")
         measured = interleave(space, "MiB", {LAMELLA: lambda: _guest_cost_of_one_byte(root)})
@@ -198,6 +196,7 @@ ROWS = (
         "Bytes kept for one byte written into a base file",
         _one_byte,
         (Bound(LAMELLA, "under", 1),),
+        boots_guests=True,
     ),
     Row(
         "bytes-kept",

@@ -10,7 +10,7 @@ import tarfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..system import need, run
+from ..system import UnavailableError, need, run
 from ..workspace import Workspace
 
 OCI = "application/vnd.oci.image."
@@ -44,6 +44,13 @@ def write_layout(path: Path, layers: Iterable[bytes]) -> Path:
     (path / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": [tagged]}))
     (path / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}))
     return path
+
+
+def static_busybox() -> Path:
+    busybox = need("busybox", "busybox-static")
+    if b"/ld-linux" in busybox.read_bytes()[:4096]:
+        raise UnavailableError("needs busybox-static")
+    return busybox
 
 
 def debian_tree(space: Workspace) -> Path:

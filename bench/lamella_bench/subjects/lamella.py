@@ -31,6 +31,9 @@ class Root:
         answer: dict[str, Any] = json.loads(self.do(*arguments, "--json"))
         return answer
 
+    def worker_pids(self) -> list[int]:
+        return [attachment["worker_pid"] for attachment in self.ask("status")["attachments"]]
+
     def snapshot(self, disk: str) -> Snapshot:
         answer = self.ask("snapshot", disk)
         return Snapshot(answer["name"], answer["pause_us"], answer["changed_bytes"])

@@ -3,7 +3,7 @@
 import json
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +17,21 @@ from .disk import Disk
 class Config:
     format: str
     aio: str
+    # For `qemu-img create`.
+    options: str = ""
 
     def __str__(self) -> str:
-        return f"{self.format}, aio={self.aio}"
+        return ", ".join(filter(None, (self.format, f"aio={self.aio}", self.options)))
+
+    @property
+    def creation(self) -> tuple[str, ...]:
+        return ("-o", self.options) if self.options else ()
 
 
 QCOW2 = (Config("qcow2", "threads"), Config("qcow2", "io_uring"))
+# With either, the first 4 KiB write after a snapshot copies nothing.
+SUBCLUSTERS = "cluster_size=128k,extended_l2=on"
+SMALL_CLUSTERS = "cluster_size=4k"
 EVERY_CONFIG = (Config("raw", "threads"), Config("raw", "io_uring"), *QCOW2)
 
 
@@ -40,11 +49,18 @@ class QemuDisk(Disk):
         return self._pid
 
     def create(self, size: int) -> None:
-        run("qemu-img", "create", "-f", self.config.format, self._add_file(), str(size))
+        shape = ("-f", self.config.format, *self.config.creation)
+        run("qemu-img", "create", *shape, self._add_file(), str(size))
+
+    def create_as_copy(self, raw: Path) -> None:
+        """Durable, as a disk that Lamella has made is."""
+        shape = ("-O", self.config.format, *self.config.creation)
+        run("qemu-img", "convert", "-t", "writeback", "-f", "raw", *shape, raw, self._add_file())
 
     def create_from(self, base: Path) -> None:
         self._chain.append(base)
-        run("qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", base, self._add_file())
+        shape = ("-f", "qcow2", *self.config.creation, "-F", "qcow2", "-b", base)
+        run("qemu-img", "create", *shape, self._add_file())
 
     def start(self) -> None:
         # The daemon writes this file once its export listens.
@@ -74,6 +90,24 @@ class QemuDisk(Disk):
             "blockdev-snapshot-sync",
             {"node-name": below, "snapshot-file": str(file), "snapshot-node-name": self._top},
         )
+
+    def switch_to_overlay(self, size: int) -> Path:
+        """An external snapshot whose overlay is made beforehand, with all of this disk's settings.
+
+        Returns the file that it has frozen.
+        """
+        below, frozen = self._top, self.top_file
+        shape = ("-f", "qcow2", *self.config.creation, "-F", "qcow2", "-u", "-b", frozen)
+        run("qemu-img", "create", *shape, self._add_file(), str(size))
+        file = {"driver": "file", "filename": str(self.top_file), "aio": self.config.aio}
+        node = {"driver": "qcow2", "node-name": self._top, "file": file, "backing": None}
+        self._execute("blockdev-add", node)
+        self._execute("blockdev-snapshot", {"node": below, "overlay": self._top})
+        return frozen
+
+    @property
+    def top_file(self) -> Path:
+        return self._chain[-1]
 
     @property
     def _top(self) -> str:
@@ -105,7 +139,7 @@ class QemuDisk(Disk):
         yield from ("--chardev", f"socket,id=monitor,path={self._monitor},server=on,wait=off")
         yield from ("--monitor", "chardev=monitor")
 
-    def _execute(self, command: str, arguments: dict[str, str]) -> None:
+    def _execute(self, command: str, arguments: Mapping[str, object]) -> None:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(str(self._monitor))
             with connection.makefile() as lines:
