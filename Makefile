@@ -40,7 +40,9 @@ bench:
 	@scripts/install-packages.sh build run demo test bench
 	@scripts/install-minio.sh
 	@scripts/build.sh everything
-	python3 bench/run.py --build build $(if $(filter-out 0,$(QUICK)),--quick)
+	/usr/bin/python3 bench/run.py --build build --plots build/plots \
+	  $(if $(filter-out 0,$(QUICK)),--quick) $(if $(ONLY),--only $(ONLY)) \
+	  $(if $(SCALE_DOWN),--scale-down $(SCALE_DOWN))
 
 package:
 	@scripts/install-packages.sh build package

@@ -43,6 +43,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, metavar="N", help="samples for each subject (default: 5)")
     add("--scale-down", type=int, metavar="N", help="divides the published experiments")
     add("--scratch", type=Path, metavar="DIR", help="where the disks go (default: --build)")
+    add("--keep-scratch", action="store_true", help="leave the files that are slow to remove")
     add("--json", type=Path, metavar="FILE", help="the results (default: bench.json in --build)")
     add("--report", action="store_true", help="measure nothing, and print the saved results")
     add("--markdown", action="store_true", help="print Markdown tables")
@@ -105,7 +106,7 @@ def _measure(arguments: argparse.Namespace, destination: Path) -> list[RowResult
     if destination.exists():
         results.load(destination)  # Better to refuse it now than after the first row.
     measured = []
-    with open_workspace(build, settings, scratch) as space:
+    with open_workspace(build, settings, scratch, keep=arguments.keep_scratch) as space:
         conditions = _conditions(settings, scratch)
         if arguments.quick:
             conditions["Quick run"] = "the targets were set for the full sizes"
@@ -120,7 +121,7 @@ def _measure(arguments: argparse.Namespace, destination: Path) -> list[RowResult
             print(f"{result.seconds:.0f} s", result.error or result.skipped, file=sys.stderr)
             results.add(destination, result)
             measured.append(result)
-    print(f"in all: {sum(row.seconds for row in measured):.0f} s", file=sys.stderr)
+        print(f"in all: {sum(row.seconds for row in measured):.0f} s", file=sys.stderr)
     return measured
 
 

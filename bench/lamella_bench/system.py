@@ -1,13 +1,17 @@
 """Child processes, and what Linux tells about processes, files and devices."""
 
+import fcntl
 import os
 import shutil
 import signal
+import struct
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+
+FS_IOC_FIEMAP = 0xC020660B
 
 
 class BenchError(Exception):
@@ -145,16 +149,28 @@ def allocated_bytes(directory: Path) -> int:
 
 def cached_bytes(directory: Path) -> int:
     """How much of its files is in the page cache."""
-    words = ("--bytes", "--noheadings", "--output", "RES", *files_under(directory))
+    words = ("--bytes", "--noheadings", "--output", "RES", *map(str, files_under(directory)))
     return sum(map(int, run(need("fincore", "util-linux-extra"), *words).split()))
 
 
+def count_extents(path: Path) -> int:
+    # struct fiemap, for the whole file and with room for no extent.
+    query = bytearray(struct.pack("QQ4I", 0, (1 << 64) - 1, 0, 0, 0, 0))
+    with path.open("rb") as file:
+        fcntl.ioctl(file, FS_IOC_FIEMAP, query)
+    return int(struct.unpack("QQ4I", query)[3])
+
+
+def evict_file(path: Path) -> None:
+    """Drops it from the page cache, but for the pages that some process maps."""
+    with path.open("rb") as file:
+        os.fdatasync(file)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def evict(directory: Path) -> None:
-    """Drops the files from the page cache, but for the pages that some process maps."""
     for path in files_under(directory):
-        with path.open("rb") as file:
-            os.fdatasync(file)
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        evict_file(path)
 
 
 def write_noise(path: Path, size: int) -> None:

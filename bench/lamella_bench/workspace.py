@@ -1,13 +1,20 @@
 """What every row works with."""
 
 import itertools
+import os
+import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .load import Generator
-from .settings import Settings
+from .settings import BLOCK, GIB, Settings
+from .system import count_extents, evict_file, files_under
+
+MANY_EXTENTS = 200
+ROOM_TO_KEEP = 20 * GIB
 
 
 class Workspace:
@@ -23,16 +30,38 @@ class Workspace:
     def directory(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=self._scratch) as path:
             yield Path(path)
+            self._set_fragmented_files_aside(Path(path))
+
+    def lasting_directory(self) -> Path:
+        """For what several rows share. It goes at the end of the run."""
+        return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def new_socket(self) -> Path:
         return self._sockets / f"{next(self._serial)}.sock"
 
+    def _set_fragmented_files_aside(self, directory: Path) -> None:
+        """Under the mount option `discard`, removing one can take far longer than its sample."""
+        if shutil.disk_usage(self._scratch).free < ROOM_TO_KEEP:
+            return
+        for path in files_under(directory):
+            with suppress(OSError):  # Not every file system counts extents.
+                large = path.lstat().st_blocks * 512 >= MANY_EXTENTS * BLOCK
+                if large and count_extents(path) >= MANY_EXTENTS:
+                    evict_file(path)
+                    path.rename(self._scratch / f"spent-{next(self._serial)}")
+
 
 @contextmanager
-def open_workspace(build: Path, settings: Settings, parent: Path) -> Iterator[Workspace]:
+def open_workspace(
+    build: Path, settings: Settings, parent: Path, *, keep: bool
+) -> Iterator[Workspace]:
     # Sockets lie apart, because a path under the build directory may be too long for one.
-    with (
-        tempfile.TemporaryDirectory(prefix="bench-scratch-", dir=parent) as scratch,
-        tempfile.TemporaryDirectory(prefix="lamella-bench-") as sockets,
-    ):
-        yield Workspace(build, settings, Path(scratch), Path(sockets))
+    with tempfile.TemporaryDirectory(prefix="lamella-bench-") as sockets:
+        scratch = Path(tempfile.mkdtemp(prefix="bench-scratch-", dir=parent))
+        try:
+            yield Workspace(build, settings, scratch, Path(sockets))
+        finally:
+            if keep and os.listdir(scratch):
+                print(f"left to remove: {scratch}", file=sys.stderr)
+            else:
+                shutil.rmtree(scratch)

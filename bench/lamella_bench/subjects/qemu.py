@@ -59,7 +59,7 @@ class QemuDisk(Disk):
 
     def create_from(self, base: Path) -> None:
         self._chain.append(base)
-        shape = ("-f", "qcow2", *self.config.creation, "-F", "qcow2", "-b", base)
+        shape = ("-f", "qcow2", *self.config.creation, "-F", "qcow2", "-b", str(base))
         run("qemu-img", "create", *shape, self._add_file())
 
     def start(self) -> None:
@@ -97,7 +97,7 @@ class QemuDisk(Disk):
         Returns the file that it has frozen.
         """
         below, frozen = self._top, self.top_file
-        shape = ("-f", "qcow2", *self.config.creation, "-F", "qcow2", "-u", "-b", frozen)
+        shape = ("-f", "qcow2", *self.config.creation, "-F", "qcow2", "-u", "-b", str(frozen))
         run("qemu-img", "create", *shape, self._add_file(), str(size))
         file = {"driver": "file", "filename": str(self.top_file), "aio": self.config.aio}
         node = {"driver": "qcow2", "node-name": self._top, "file": file, "backing": None}
