@@ -12,6 +12,7 @@ all:
 test:
 	@scripts/install-packages.sh build run demo test package
 	@scripts/install-minio.sh
+	@scripts/install-promtool.sh
 	@scripts/test.sh
 
 test-threads:

@@ -5,7 +5,7 @@ add_executable(lamella
   checkpoint_commands.cpp guest_disk.cpp keeper_process.cpp limit_commands.cpp
   attach_commands.cpp command_line.cpp daemon_commands.cpp disk_commands.cpp guest_commands.cpp
   file_commands.cpp image_commands.cpp listing_commands.cpp main.cpp mount_commands.cpp output.cpp
-  session.cpp environment.cpp space_commands.cpp store_commands.cpp)
+  retention_commands.cpp session.cpp environment.cpp space_commands.cpp store_commands.cpp)
 target_link_libraries(lamella PRIVATE lamella_names lamella_client lamella_file_names lamella_vm CLI11::CLI11)
 add_dependencies(lamella lamella-daemon lamella-files lamella-import lamella-worker)
 add_dependencies(lamella lamella-resume)

@@ -1,4 +1,4 @@
-// daemon and shutdown.
+// daemon, shutdown and metrics.
 #include <nlohmann/json.hpp>
 
 #include "cli/command_line.h"
@@ -48,11 +48,19 @@ void add_shutdown(CommandLine& line) {
   });
 }
 
+void add_metrics(CommandLine& line) {
+  line.add("metrics", "Print the metrics, in Prometheus's format").on_run([](Session& session) {
+    const std::string text = session.api.get_text("/v1/metrics");
+    return session.report({{"text", text}}, text.substr(0, text.size() - 1));
+  });
+}
+
 }  // namespace
 
 void add_daemon_commands(CommandLine& line) {
   add_daemon(line);
   add_shutdown(line);
+  add_metrics(line);
 }
 
 }  // namespace lamella::cli

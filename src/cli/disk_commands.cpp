@@ -1,6 +1,7 @@
 // create, fork, snapshot, rollback, resize and rm.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "cli/command_line.h"
@@ -35,11 +36,13 @@ struct NewDiskOptions {
   explicit NewDiskOptions(Command& command)
       : tenant(command.option("--tenant", "T", "Whose it is, with all that descends from it")),
         local(command.flag("--local", "Publish its snapshots, and its forks', only on push")),
+        expire(command.option("--expire", "TIME", "Have it removed after this long")),
         labels(command),
         key(key_option(command)) {}
 
   const std::optional<std::string>& tenant;
   const bool& local;
+  const std::optional<std::string>& expire;
   LabelOption labels;
   const std::optional<std::string>& key;
 };
@@ -47,13 +50,14 @@ struct NewDiskOptions {
 int create(Session& session, const NewDiskOptions& options, const std::vector<std::string>& names,
            const std::optional<std::string>& from, const std::optional<std::string>& size,
            bool capacity_only = false) {
-  const Json request =
+  Json request =
       options.labels.added_to({{"names", names},
                                {"from", from ? Json(*from) : Json()},
                                {"size_bytes", size_field(size)},
                                {"capacity_only", capacity_only},
                                {"tenant", options.tenant ? Json(*options.tenant) : Json()},
                                {"local", options.local}});
+  if (options.expire) request["expire_ms"] = duration_field(options.expire);
   for (const Json& disk : session.api.with_key(options.key).post("/v1/create", request)) {
     session.report(
         disk, fmt::format("created {}: {}{}{}", disk["name"].get<std::string>(),
@@ -82,6 +86,20 @@ void add_fork(CommandLine& line) {
   });
 }
 
+int schedule_snapshots(Session& session, const std::vector<std::string>& disks,
+                       const std::string& every) {
+  for (const std::string& disk : disks) {
+    const Json schedule =
+        session.api.post("/v1/schedule", {{"disk", disk}, {"every_ms", duration_field(every)}});
+    session.report(schedule, schedule["every_ms"].is_null()
+                                 ? disk + ": no automatic snapshots"
+                                 : fmt::format("{}: a snapshot every {} if it has changed; "
+                                               "'lamella schedule' sets which are kept",
+                                               disk, every));
+  }
+  return 0;
+}
+
 void add_snapshot(CommandLine& line) {
   Command& command = line.add("snapshot", "Snapshot one disk, or several at one instant");
   const auto& names = command.arguments("DISK", "DISK@NAME, or DISK to name it by the time");
@@ -89,7 +107,17 @@ void add_snapshot(CommandLine& line) {
   const auto& timeout =
       command.option("--timeout", "TIME", "Stop waiting after this; publishing goes on");
   const auto& key = key_option(command);
+  const auto& every =
+      command.option("--every", "TIME", "From now on, each by itself, as 'schedule' does");
   command.on_run([&, labels = LabelOption{command}](Session& session) {
+    if (every) {
+      const auto is_named = [](const std::string& name) { return name.find('@') != name.npos; };
+      if (wait || timeout || key || !labels.added_to(Json::object()).empty() ||
+          std::ranges::any_of(names, is_named))
+        fail(ErrorCode::invalid,
+             "--every names its snapshots itself, and takes no other option; give only disks");
+      return schedule_snapshots(session, names, *every);
+    }
     if (wait ? wait != "store" : timeout.has_value()) {
       fail(ErrorCode::invalid, "the store is all that a snapshot can wait for; pass --wait store");
     }
@@ -111,7 +139,16 @@ void add_rollback(CommandLine& line) {
   Command& command = line.add("rollback", "Take a disk back to one of its snapshots");
   const auto& name = command.argument("SNAPSHOT", "DISK@NAME");
   const auto& discard = command.flag("--discard", "Do not save the abandoned state as a snapshot");
+  const auto& dry_run = command.flag("--dry-run", kDryRunHelp);
   command.on_run([&](Session& session) {
+    if (dry_run) {
+      const Json result = session.api.post(
+          "/v1/rollback", {{"name", name}, {"discard", discard}, {"dry_run", true}});
+      return session.report(result,
+                            fmt::format("would roll back to {}, and {}", name,
+                                        discard ? "discard " + size_text(result["discarded_bytes"])
+                                                : "save the abandoned state"));
+    }
     const Json result = session.api.post("/v1/rollback", {{"name", name}, {"discard", discard}});
     std::string text = "rolled back to " + name;
     if (!discard) text += "; the abandoned state is " + result["saved"].get<std::string>();
@@ -138,11 +175,17 @@ void add_rm(CommandLine& line) {
   const auto& names = command.arguments("NAME", "Images, disks or snapshots");
   const auto& force = command.flag("-f,--force", "Even if a client is connected");
   const auto& remote = command.flag("--remote", "From the store, and not from this host");
+  const auto& dry_run = command.flag("--dry-run", kDryRunHelp);
   command.on_run([&](Session& session) {
-    return session.report(
-        remote ? session.api.post("/v1/store/remove", {{"names", names}})
-               : session.api.post("/v1/remove", {{"names", names}, {"force", force}}),
-        fmt::format("removed {}", fmt::join(names, " ")));
+    Json request{{"names", names}};
+    if (!remote) request["force"] = force;
+    if (dry_run) request["dry_run"] = true;
+    const Json result = session.api.post(remote ? "/v1/store/remove" : "/v1/remove", request);
+    std::string text =
+        fmt::format("{} {}", dry_run ? "would remove" : "removed", fmt::join(names, " "));
+    for (const Json& path : result.value("detached", Json::array()))
+      text += "\nwould detach " + printable(path.get<std::string>());
+    return session.report(result, text);
   });
 }
 

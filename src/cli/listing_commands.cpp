@@ -51,6 +51,7 @@ void add_guest_rows(const Json& one, std::vector<Row>& rows) {
 std::string state_text(const Json& one) {
   std::vector<std::string> states;
   if (one["attached"] == true) states.emplace_back("attached");
+  if (one.value("abandoned", false)) states.emplace_back("abandoned");
   if (one.value("published", Json()) == false) states.emplace_back("local only");
   if (!one.value("tenant", Json()).is_null()) states.push_back("tenant " + text_of(one["tenant"]));
   return fmt::format("{}", fmt::join(states, ", "));
@@ -80,15 +81,35 @@ void add_store_rows(const Json& status, std::vector<Row>& rows) {
                                         size_text(store["cache_bytes"]))});
   rows.push_back({"deadline", fmt::format("{} s", store["deadline_ms"].get<double>() / 1000)});
   if (!store["error"].is_null()) rows.push_back({"trouble", printable(text_of(store["error"]))});
+  for (const Json& one : store.value("moved", Json::array())) {
+    rows.push_back(
+        {"moved",
+         fmt::format(
+             "{} was {}, and is no longer published from here", text_of(one["name"]),
+             one["host"].is_null() ? "handed over" : "taken over by " + text_of(one["host"]))});
+  }
   for (const Json& one : store["refused"])
     rows.push_back({"refused", printable(text_of(one["error"]))});
+}
+
+// Branches come before the child that goes on, so every line to the left of a node is still open.
+std::string branch_text(const Json& node, const Json& nodes) {
+  if (!node.contains("column")) return {};
+  std::string text;
+  for (std::size_t column = node["column"]; column > 0; --column) text += "| ";
+  if (!text.empty() && nodes[node["parent"].get<std::size_t>()]["column"] != node["column"])
+    text.back() = '-';
+  return text + "* ";
 }
 
 std::string summaries_table(const Json& summaries) {
   std::vector<Row> rows{{"NAME", "KIND", "SIZE", "CHANGED", "CREATED", "STATE"}};
   for (const Json& one : summaries) {
     const auto names = one.value("names", std::vector{text_of(one["name"])});
-    rows.push_back({names.empty() ? "(nameless)" : fmt::format("{}", fmt::join(names, ", ")),
+    const bool starts_tree = one.contains("column") && one["parent"].is_null();
+    if (starts_tree && rows.size() > 1) rows.emplace_back();
+    rows.push_back({branch_text(one, summaries) +
+                        (names.empty() ? "(nameless)" : fmt::format("{}", fmt::join(names, ", "))),
                     kind_text(one), size_text(one["size_bytes"]), size_text(one["changed_bytes"]),
                     one["created"], state_text(one)});
     if (const Json labels = one.value("labels", Json()); !labels.empty()) {
@@ -182,11 +203,20 @@ void add_ls(CommandLine& line) {
 }
 
 void add_log(CommandLine& line) {
-  Command& command = line.add("log", "List what a state descends from, newest first");
-  const auto& ref = command.argument("REF", "Where to start");
+  Command& command = line.add("log", "Draw what a disk descends from, and what branches off it");
+  const auto& ref = command.option("REF", "", "An image, a disk or a snapshot (default: all)");
+  const auto& flat =
+      command.flag("--flat", "Only REF and its ancestors, newest first, as --json gives them");
+  const auto& tree = command.flag("--tree", "The tree, with --json too");
   command.on_run([&](Session& session) {
-    const Json history = session.api.get(route_for(ref) + "/log");
-    return session.report(history, summaries_table(history));
+    if (flat && (tree || !ref))
+      fail(ErrorCode::invalid, "--flat lists one line of descent; give a REF, and no --tree");
+    if (flat || (session.json && ref && !tree)) {
+      const Json history = session.api.get(route_for(*ref) + "/log");
+      return session.report(history, summaries_table(history));
+    }
+    const Json nodes = session.api.get(ref ? route_for(*ref) + "/tree" : "/v1/tree");
+    return session.report(nodes, session.json ? "" : summaries_table(nodes));
   });
 }
 

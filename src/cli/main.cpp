@@ -11,6 +11,7 @@ int main(int argc, char** argv) {
   add_checkpoint_commands(line);
   add_file_commands(line);
   add_store_commands(line);
+  add_retention_commands(line);
   add_space_commands(line);
   add_limit_commands(line);
   add_listing_commands(line);

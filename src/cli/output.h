@@ -9,6 +9,8 @@
 
 namespace lamella::cli {
 
+inline constexpr const char* kDryRunHelp = "Only tell what would go";
+
 // One line on standard error.
 void print_error(const std::exception& error, bool json);
 

@@ -9,8 +9,6 @@
 namespace lamella::cli {
 namespace {
 
-constexpr const char* kDryRunHelp = "Only tell what would go";
-
 std::string listed(const Json& names) {
   return names.empty()
              ? "none"

@@ -1,4 +1,4 @@
-// store, push and pull.
+// store, push, pull and hand-over.
 #include <nlohmann/json.hpp>
 
 #include "cli/command_line.h"
@@ -7,6 +7,16 @@
 
 namespace lamella::cli {
 namespace {
+
+constexpr const char* kReplaceInStoreHelp = "Move the name if the store has it for something else";
+
+std::string age_text(std::uint64_t milliseconds) {
+  const std::uint64_t seconds = milliseconds / 1000;
+  if (seconds < 60) return fmt::format("{} s", seconds);
+  if (seconds < 3600) return fmt::format("{} min {} s", seconds / 60, seconds % 60);
+  if (seconds < 86400) return fmt::format("{} h {} min", seconds / 3600, seconds / 60 % 60);
+  return fmt::format("{} d {} h", seconds / 86400, seconds / 3600 % 24);
+}
 
 void add_store_set(CommandLine& line) {
   Command& command = line.add("store set", "Publish this host's snapshots there from now on");
@@ -43,17 +53,18 @@ void add_store_forget_host(CommandLine& line) {
   Command& command =
       line.add("store forget-host", "Let gc delete what only a dead host has pinned");
   const auto& host = command.argument("HOST", "As 'lamella gc --store --dry-run' lists it");
+  const auto& dry_run = command.flag("--dry-run", "Only tell whether the store knows it");
   command.on_run([&](Session& session) {
-    return session.report(session.api.post("/v1/store/forget-host", {{"host", host}}),
-                          "forgot " + host);
+    return session.report(
+        session.api.post("/v1/store/forget-host", {{"host", host}, {"dry_run", dry_run}}),
+        (dry_run ? "would forget " : "forgot ") + host);
   });
 }
 
 void add_push(CommandLine& line) {
   Command& command = line.add("push", "Publish a state under its name, and wait for that");
   const auto& ref = command.argument("REF", "What to publish");
-  const auto& replace =
-      command.flag("--replace", "Move the name if the store has it for something else");
+  const auto& replace = command.flag("--replace", kReplaceInStoreHelp);
   const auto& timeout =
       command.option("--timeout", "TIME", "Stop waiting after this; publishing goes on");
   command.on_run([&](Session& session) {
@@ -69,14 +80,43 @@ void add_pull(CommandLine& line) {
   const auto& name = command.argument("NAME", "As 'lamella ls --remote' lists it");
   const auto& full = command.flag("--full", "Fetch all its data now");
   const auto& replace = command.flag("--replace", "Move the name even from something unpublished");
+  const auto& take_over = command.flag(
+      "--take-over", "Make the disk from its newest snapshot, and stop its old host's publishing");
   command.on_run([&](Session& session) {
-    const Json request{{"name", name}, {"full", full}, {"replace", replace}};
+    const Json request{
+        {"name", name}, {"full", full}, {"replace", replace}, {"take_over", take_over}};
     const Json pulled = session.api.post("/v1/pull", request, ProgressLine{"fetching"}.callback());
+    std::string text = fmt::format("pulled {}: {}, with {}", name, size_text(pulled["size_bytes"]),
+                                   pulled["absent_bytes"] == 0 ? "all its data"
+                                                               : size_text(pulled["absent_bytes"]) +
+                                                                     " of data still in the store");
+    if (const Json previous = pulled.value("previous_host", Json()); !previous.is_null()) {
+      text += fmt::format("\ntook it over from {}, as of {} at {}, which is {} old",
+                          printable(previous.get<std::string>()), pulled["from"].get<std::string>(),
+                          pulled["created"].get<std::string>(), age_text(pulled["age_ms"]));
+    }
+    return session.report(pulled, text);
+  });
+}
+
+void add_hand_over(CommandLine& line) {
+  Command& command =
+      line.add("hand-over", "Publish a disk, detach it, and leave it to the host that pulls it");
+  const auto& disk = command.argument("DISK", "The disk");
+  const auto& force = command.flag("-f,--force", "Even if a client is connected");
+  const auto& replace = command.flag("--replace", kReplaceInStoreHelp);
+  const auto& timeout = command.option("--timeout", "TIME", "Give up after waiting this long");
+  command.on_run([&](Session& session) {
+    const Json request{{"disk", disk},
+                       {"force", force},
+                       {"replace", replace},
+                       {"timeout_ms", duration_field(timeout)}};
+    const Json handed =
+        session.api.post("/v1/hand-over", request, ProgressLine{"publishing"}.callback());
     return session.report(
-        pulled, fmt::format("pulled {}: {}, with {}", name, size_text(pulled["size_bytes"]),
-                            pulled["absent_bytes"] == 0 ? "all its data"
-                                                        : size_text(pulled["absent_bytes"]) +
-                                                              " of data still in the store"));
+        handed, fmt::format("handed {0} over, with a last change of {1}; run 'lamella pull {0}' on "
+                            "the other host",
+                            disk, size_text(handed["last_change_bytes"])));
   });
 }
 
@@ -89,6 +129,7 @@ void add_store_commands(CommandLine& line) {
   add_store_forget_host(line);
   add_push(line);
   add_pull(line);
+  add_hand_over(line);
 }
 
 }  // namespace lamella::cli

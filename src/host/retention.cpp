@@ -1,6 +1,7 @@
 #include "host/retention.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "catalog/names.h"
@@ -97,12 +98,12 @@ std::vector<std::string> remove_copies(Host& host, const std::string& disk,
                                        const std::vector<DiskSnapshot>& doomed, bool dry_run,
                                        const Progress& progress) {
   std::vector<std::string> removed;
-  if (std::ranges::none_of(doomed, &DiskSnapshot::published)) return removed;
+  if (doomed.empty()) return removed;
   const StoreAccess store = host.remote->access();
   if (!store::find_owner(store.link, disk).owner.admits(store.state->pins.host())) return removed;
   for (const DiskSnapshot& one : doomed) {
     progress(0, 1);
-    const auto found = one.published ? store::find_ref(store.link, one.name) : std::nullopt;
+    const auto found = store::find_ref(store.link, one.name);
     if (!found || !found->ref || found->ref->created != one.created) continue;
     removed.push_back(one.name);
     if (dry_run) continue;
@@ -114,6 +115,25 @@ std::vector<std::string> remove_copies(Host& host, const std::string& disk,
   return removed;
 }
 
+// Adds to `removed`. Any of them may have been attached, labelled or published meanwhile.
+void remove_if_still_doomed(Host& host, const std::string& disk, const KeepPolicy& policy,
+                            const std::vector<DiskSnapshot>& chosen,
+                            std::set<std::string>& removed) {
+  if (chosen.empty()) return;
+  const auto guard = host.locks.lock(names_in(chosen));
+  std::map<std::string, DiskSnapshot> doomed;
+  for (DiskSnapshot& one : judge(host, disk, policy).doomed) doomed.emplace(one.name, one);
+  std::vector<std::string> names;
+  for (const DiskSnapshot& one : chosen) {
+    const auto now = doomed.find(one.name);
+    if (now == doomed.end() || now->second.snapshot != one.snapshot) continue;
+    if (!policy.remote || one.published || !now->second.published) names.push_back(one.name);
+  }
+  if (!names.empty()) remove_locked_names(host, names, false);
+  meters().forgotten_snapshots += names.size();
+  removed.insert(names.begin(), names.end());
+}
+
 }  // namespace
 
 Forgotten forget_snapshots(Host& host, const std::string& disk, const KeepPolicy& policy,
@@ -121,31 +141,23 @@ Forgotten forget_snapshots(Host& host, const std::string& disk, const KeepPolicy
   catalog::check_name(disk);
   if (policy.remote) host.remote->require_set();
   Judgement judgement = judge(host, disk, policy);
-  Forgotten forgotten;
-  // The store comes first: without its name here, a copy there would never be judged again.
-  if (policy.remote)
-    forgotten.removed_remote = remove_copies(host, disk, judgement.doomed, dry_run, progress);
+  Forgotten forgotten{.kept = std::move(judgement.kept), .removed = names_in(judgement.doomed)};
+  std::vector<DiskSnapshot> only_here;
+  std::vector<DiskSnapshot> with_copies;
+  for (DiskSnapshot& one : judgement.doomed)
+    (policy.remote && one.published ? with_copies : only_here).push_back(std::move(one));
 
-  if (!dry_run && !judgement.doomed.empty()) {
-    std::set<std::pair<std::string, bool>> locked;
-    const std::set<std::string> gone{forgotten.removed_remote.begin(),
-                                     forgotten.removed_remote.end()};
-    for (const DiskSnapshot& one : judgement.doomed)
-      locked.emplace(one.name, one.published && !gone.contains(one.name));
-    const auto guard = host.locks.lock(names_in(judgement.doomed));
-    // Any of them may have been attached, labelled or published meanwhile.
-    judgement = judge(host, disk, policy);
-    const auto changed = std::erase_if(judgement.doomed, [&](const DiskSnapshot& one) {
-      return !locked.contains({one.name, one.published}) &&
-             (policy.remote || !locked.contains({one.name, false}));
-    });
-    judgement.has_more = judgement.has_more || changed > 0;
-    if (!judgement.doomed.empty()) remove_locked_names(host, names_in(judgement.doomed), false);
-    meters().forgotten_snapshots += judgement.doomed.size();
-  }
-  forgotten.kept = std::move(judgement.kept);
-  forgotten.removed = names_in(judgement.doomed);
-  forgotten.has_more = judgement.has_more;
+  // A store that is down must not keep the others. And a copy goes before its name here, without
+  // which it would never be judged again.
+  std::set<std::string> removed;
+  if (!dry_run) remove_if_still_doomed(host, disk, policy, only_here, removed);
+  forgotten.removed_remote = remove_copies(host, disk, with_copies, dry_run, progress);
+  if (!dry_run) remove_if_still_doomed(host, disk, policy, with_copies, removed);
+
+  const auto spared = std::erase_if(forgotten.removed, [&](const std::string& name) {
+    return !dry_run && !removed.contains(name);
+  });
+  forgotten.has_more = judgement.has_more || spared > 0;
   return forgotten;
 }
 

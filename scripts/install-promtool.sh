@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Puts promtool, which the tests check the metrics with, at build/promtool, unless PATH has one.
+# Installing Debian's prometheus would start a service, so the package is only unpacked.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+mkdir -p build
+exec 9>build/promtool.lock
+flock 9
+[[ -x build/promtool ]] || command -v promtool >/dev/null && exit
+command -v apt-get >/dev/null || fail "promtool is missing; put Prometheus's on PATH"
+
+step "Unpacking promtool from Debian's prometheus in build/"
+scratch=$(mktemp -d "$PWD/build/promtool.XXXXXX")
+trap 'rm -rf -- "$scratch"' EXIT
+# The machine's lists may be missing or old. Lists of our own need no root.
+mkdir "$scratch/lists"
+apt=(apt-get -qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch"
+  -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=1)
+(cd "$scratch" && { apt-get -qq download prometheus 2>/dev/null ||
+  { "${apt[@]}" update && "${apt[@]}" download prometheus; }; }) ||
+  fail "apt could not fetch prometheus; check its sources, or put promtool on PATH"
+dpkg-deb --fsys-tarfile "$scratch"/prometheus_*.deb | tar -x -C "$scratch" ./usr/bin/promtool
+mv "$scratch/usr/bin/promtool" build/promtool
