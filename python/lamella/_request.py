@@ -128,7 +128,7 @@ class Answer:
     def begin(self, status: int, content_type: str) -> None:
         self.status = status
         self._is_lines = content_type.startswith("application/x-ndjson")
-        self._is_json = not content_type.startswith("text/")
+        self._is_json = content_type.startswith("application/json")
 
     def feed(self, chunk: bytes) -> None:
         self._unread += chunk

@@ -56,7 +56,7 @@ def test_disks_snapshots_and_listings(client, lamella):
     assert client.remove(*forks).removed == [fork.name for fork in forks]
     assert client.status().disks == 2 and client.verify().ok and not client.gc().dry_run
     assert client.flatten("child").depth <= 1 < client.du().total_bytes
-    assert "# TYPE lamella_" in client.metrics()
+    assert "# TYPE lamella_" in client.metrics() and "/v1/exec:" in client.openapi()
 
 
 def test_files_and_attachments(client, work, monkeypatch):
