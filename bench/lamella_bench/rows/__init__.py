@@ -2,6 +2,7 @@
 
 from . import (
     density,
+    engines,
     file_diff,
     footprint,
     fuse_file,
@@ -18,6 +19,7 @@ from . import (
 ROWS = (
     *throughput.ROWS,
     *fuse_file.ROWS,
+    *engines.ROWS,
     *footprint.ROWS,
     *stalls.ROWS,
     *snapshot_load.ROWS,

@@ -20,6 +20,7 @@ CEILING = "ceiling"
 SHALLOW = "one snapshot"
 
 READS = Load("read", depth=64)
+SHUFFLED_READS = replace(READS, order="shuffled")
 WRITES = Load("write", depth=64)
 LARGE_WRITES = Load("write", "sequential", block=MIB, depth=8)
 
@@ -32,7 +33,7 @@ def _speed(load: Load, tally: Tally) -> float:
     return tally.rate / 1000 if load.block == BLOCK else tally.rate * load.block / GIB
 
 
-def _warm_speed(load: Load, disk: Disk) -> float:
+def warm_speed(load: Load, disk: Disk) -> float:
     settings = disk.space.settings
     # A host may drop idle pages from its cache while the other subjects have their turns.
     if load.work == "read":
@@ -49,10 +50,10 @@ def _one_pass(load: Load, span: int) -> Load:
     return replace(load, span=span, requests=span // load.block)
 
 
-def _cold_speed(disk: Disk) -> float:
+def cold_speed(disk: Disk, load: Load = SHUFFLED_READS) -> float:
     disk.restart_cold()
     pid, settings = disk.pid, disk.space.settings
-    load = _one_pass(replace(READS, order="shuffled", seconds=settings.seconds), settings.span)
+    load = _one_pass(replace(load, seconds=settings.seconds), settings.span)
     before = bytes_fetched_by(pid)
     tally = disk.run(load)
     if bytes_fetched_by(pid) - before < 0.9 * tally.requests * BLOCK:
@@ -86,11 +87,11 @@ def _on_filled_disks(
 
 
 def _warm(load: Load, space: Workspace) -> Measured:
-    return _on_filled_disks(space, _unit(load), partial(_warm_speed, load), with_ceiling=True)
+    return _on_filled_disks(space, _unit(load), partial(warm_speed, load), with_ceiling=True)
 
 
 def _cold(space: Workspace) -> Measured:
-    return _on_filled_disks(space, _unit(READS), _cold_speed, with_ceiling=False)
+    return _on_filled_disks(space, _unit(READS), cold_speed, with_ceiling=False)
 
 
 def _first_touch(load: Load, space: Workspace) -> Measured:
@@ -133,9 +134,9 @@ def _depth(space: Workspace) -> Measured:
             chain.start()
             return chain
 
-        config = best_config(QCOW2, lambda config: _warm_speed(READS, reopened(config)))
+        config = best_config(QCOW2, lambda config: warm_speed(READS, reopened(config)))
         disks = {LAMELLA: deep, SHALLOW: shallow, QEMU: reopened(config)}
-        probes = {name: partial(_warm_speed, READS, disk) for name, disk in disks.items()}
+        probes = {name: partial(warm_speed, READS, disk) for name, disk in disks.items()}
         measured = interleave(space, _unit(READS), probes)
     measured[QEMU].note = str(config)
     return measured
