@@ -1,7 +1,8 @@
 """`make check-package`: installs Lamella on new Debian 12 systems, as the manual says to.
 
 One builds the checkout's last commit from a git URL, and then the packages. Another, which has no
-compiler, installs those. LAMELLA_PACKAGES names a directory of packages to take instead.
+compiler, installs those. They are kept in build/checked-packages. LAMELLA_PACKAGES names a
+directory of packages to take instead.
 """
 
 import json
@@ -12,13 +13,14 @@ from pathlib import Path
 
 import manual
 import pytest
-from driver import REPO, tool, wait_until
+from driver import BUILD, REPO, tool, wait_until
 from fresh_root import HOME, USER, booted
 from guests import debian_tree
 
 INSTALL_PACKAGES, INSTALL_SOURCE, USE_SERVICE = manual.delegated(__file__)
 EXAMPLE = [block for block in manual.blocks_of("README.md") if not block.runner]
 ACTIVATE = manual.Block("the venv", "sh", ". venv/bin/activate")
+KEPT = BUILD / "checked-packages"
 SETTINGS = "/etc/lamella/lamella.conf"
 
 
@@ -53,7 +55,8 @@ def packages(request):
         return Path(os.environ["LAMELLA_PACKAGES"])
     builder = request.getfixturevalue("builder")
     builder("make -C lamella package", USER)
-    return Path(f"{builder.tree}{HOME}/lamella/build/packages")
+    shutil.rmtree(KEPT, ignore_errors=True)
+    return shutil.copytree(f"{builder.tree}{HOME}/lamella/build/packages", KEPT)
 
 
 @pytest.fixture(scope="module")

@@ -38,6 +38,7 @@ def unpack(tree):
     (tree / "etc/pip.conf").write_text("[global]\ncert = /etc/host-authorities.crt\n")
     (tree / "etc/apt/apt.conf.d/yes").write_text("APT::Get::Assume-Yes true;\n")
     (tree / "etc/sudoers.d" / USER).write_text(f"{USER} ALL=(ALL) NOPASSWD: ALL\n")
+    (tree / "etc/hostname").write_text("localhost\n")
     tool("chroot", tree, "useradd", "--create-home", USER)
 
 
@@ -79,13 +80,37 @@ def init_of(container):
 
 
 @contextmanager
+def own_cgroup(name):
+    """Yields the start of systemd-nspawn's command. A host's systemd would give it the cgroup."""
+    if Path("/run/systemd/system").exists():
+        yield ["systemd-nspawn"]
+        return
+    top = Path("/sys/fs/cgroup")
+    hierarchies = [top, top / "unified", top / "systemd"]
+    groups = [path / name for path in hierarchies if (path / "cgroup.procs").exists()]
+    for group in groups:
+        group.mkdir()
+    joins = "".join(f"echo $$ >{group}/cgroup.procs; " for group in groups)
+    try:
+        yield ["sh", "-ec", joins + 'exec "$@"', "sh", "systemd-nspawn", "--keep-unit"]
+    finally:
+        for group in groups:
+            for directory, _, _ in os.walk(group, topdown=False):
+                os.rmdir(directory)
+
+
+@contextmanager
 def booted(tree, shared, variables):
     """The directory `shared` is seen at the same path, read-only."""
     unpack(tree)
-    command = ["systemd-nspawn", "--boot", "--directory", tree, "--console=passive"]
-    command += ["--register=no", "--keep-unit", "--link-journal=no", "--resolv-conf=off"]
-    command += ["--bind=/dev/fuse", f"--bind-ro={shared}"]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as container:
+    name = f"lamella-{tree.name}-{os.getpid()}"
+    options = ["--boot", "--directory", tree, "--machine", name, "--console=passive", "--quiet"]
+    options += ["--register=no", "--link-journal=no", "--resolv-conf=off"]
+    options += ["--bind=/dev/fuse", f"--bind-ro={shared}", "systemd.show_status=no"]
+    with (
+        own_cgroup(name) as nspawn,
+        subprocess.Popen([*nspawn, *options], stdin=subprocess.DEVNULL) as container,
+    ):
         try:
             system = System(tree, wait_until(lambda: init_of(container), 120), variables)
             wait_until(system.is_up, 120)
