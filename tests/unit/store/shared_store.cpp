@@ -70,6 +70,7 @@ class SharedBackend final : public store::Backend {
   void list(const std::string& directory, const std::function<void(const store::Listed&)>& visit,
             const Patience&) override {
     constexpr std::size_t kPageKeys = 40;
+    if (shared_.sabotage == Sabotage::hide_intents && directory == store::kIntentsDirectory) return;
     const auto keys = call(false, [&] {
       std::map<std::uint64_t, std::string> by_birth;
       for (const auto& [key, entry] : shared_.objects) {

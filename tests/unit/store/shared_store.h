@@ -40,7 +40,7 @@ class Turns {
 };
 
 // Ways to break the protocol, which the simulation must notice.
-enum class Sabotage : std::uint8_t { none, hide_pins, hide_condemned };
+enum class Sabotage : std::uint8_t { none, hide_pins, hide_condemned, hide_intents };
 
 struct SharedStore {
   struct Entry {
