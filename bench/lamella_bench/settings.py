@@ -25,6 +25,7 @@ class Settings:
     span: int = 512 * MIB
     snapshots: int = 100
     history: int = 10_000
+    listed: int = 100_000
     tree_files: int = 100_000
     # Unflushed when a stall row takes its snapshot; also the size of the one-byte row's file.
     backlog: int = GIB
@@ -49,6 +50,7 @@ QUICK = Settings(
     span=32 * MIB,
     snapshots=10,
     history=100,
+    listed=2000,
     tree_files=2000,
     backlog=64 * MIB,
     change=16 * MIB,

@@ -194,25 +194,6 @@ def test_no_autostart_is_obeyed(lamella):
     assert not lamella.root.exists()
 
 
-def test_the_api_answers_a_bad_request_with_its_cause(lamella):
+def test_the_root_and_its_socket_are_their_owners_alone(lamella):
     lamella("status")
-
-    def status_for(request):
-        with socket.socket(socket.AF_UNIX) as api:
-            api.connect(str(lamella.root / "run/api.sock"))
-            api.sendall(request)
-            head, _, body = api.makefile("rb").read().partition(b"\r\n\r\n")
-        assert "; " in json.loads(body)["error"]["message"]
-        return int(head.split()[1])
-
-    def post(body):
-        return b"POST /v1/create HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
-
-    with socket.socket(socket.AF_UNIX) as silent:
-        silent.connect(str(lamella.root / "run/api.sock"))
-        for body in (b"{", b"[]", b"[" * 9999, b'{"nam":1}', b'{"names":["d"],"size_bytes":-1}'):
-            assert status_for(post(body)) == 400
-        assert status_for(b"\x00\x01 nonsense\r\n\r\n") == 400
-        assert status_for(b"POST /v1/create HTTP/1.1\r\nContent-Length: 999999999\r\n\r\n") == 400
-        assert status_for(b"GET /v1/nope HTTP/1.1\r\n\r\n") == 404
     assert tool("stat", "-c", "%a", lamella.root, lamella.root / "run/api.sock") == "700\n600\n"

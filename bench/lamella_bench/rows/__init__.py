@@ -7,6 +7,7 @@ from . import (
     footprint,
     fuse_file,
     imports,
+    listings,
     memory_pause,
     snapshot_costs,
     snapshot_load,
@@ -28,6 +29,7 @@ ROWS = (
     *density.ROWS,
     *imports.ROWS,
     *file_diff.ROWS,
+    *listings.ROWS,
     *store.ROWS,
     *store_memory.ROWS,
 )
