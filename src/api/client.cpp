@@ -29,7 +29,8 @@ bool may_start_daemon() {
 }  // namespace
 
 void throw_if_error(const Json& json) {
-  if (!json.is_object() || !json.contains("error") || !json["error"].is_object()) return;
+  // A job that has failed has an error too, among its other fields.
+  if (json.size() != 1 || !json.contains("error") || !json["error"].is_object()) return;
   throw Error{error_code_named(json["error"].value("code", "")),
               json["error"].value("message", "")};
 }

@@ -63,12 +63,18 @@ Json post_guest_open(const Call& call) {
   return {{"name", guest.attachment.name}, {"directory", guest.directory.native()}};
 }
 
+vm::GuestRecord guest_record_in(const Fields& fields) try {
+  return vm::GuestRecord::decode(fields.text("record"));
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::damaged) throw;
+  fail(ErrorCode::invalid, "the guest's record cannot be read: {}; check it", error.what());
+}
+
 Json post_guest_record(const Call& call) {
   const Fields fields{call.body, {"name", "record", "memory", "mark"}};
   host::MemoryMark mark{.mark = fields.maybe_text("mark").value_or("")};
   if (const auto memory = fields.maybe_number("memory")) mark.memory = memory_id(*memory);
-  host::record_guest(call.host, fields.text("name"), call.caller,
-                     vm::GuestRecord::decode(fields.text("record")), mark);
+  host::record_guest(call.host, fields.text("name"), call.caller, guest_record_in(fields), mark);
   return {{"name", fields.text("name")}};
 }
 

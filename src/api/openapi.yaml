@@ -516,6 +516,7 @@ paths:
       tags: [serving]
       summary: 'Stop serving a name everywhere, or at one path'
       requestBody:
+        required: true
         content:
           application/json:
             schema:
@@ -601,7 +602,8 @@ paths:
               required: [source, name]
               properties:
                 source:
-                  $ref: '#/components/schemas/Text'
+                  type: string
+                  pattern: '^(-|(/|docker://)[^\x00]*)$'
                   description: 'An absolute path, docker://NAME, or - for a descriptor that comes with the request'
                 name: {$ref: '#/components/schemas/Name'}
                 size_bytes: {anyOf: [{$ref: '#/components/schemas/DiskSize'}, {type: 'null'}]}
@@ -1399,7 +1401,7 @@ paths:
               additionalProperties: false
               required: [names]
               properties:
-                names: {type: array, items: {$ref: '#/components/schemas/Ref'}}
+                names: {$ref: '#/components/schemas/DistinctRefs'}
                 dry_run: {$ref: '#/components/schemas/Flag'}
       responses:
         '200':
@@ -1427,7 +1429,7 @@ paths:
               additionalProperties: false
               required: [host]
               properties:
-                host: {$ref: '#/components/schemas/Text'}
+                host: {$ref: '#/components/schemas/Name'}
                 dry_run: {$ref: '#/components/schemas/Flag'}
       responses:
         '200':

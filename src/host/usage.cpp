@@ -66,7 +66,7 @@ class LayerTree {
   };
 
   // What a collection could free anew if the branch `own`, or else a name on the node, were gone.
-  std::uint64_t gain_at(const Node& node, const Node* own) const {
+  std::uint64_t gain_at(const Node& node, const Node* own) const try {
     const std::size_t others = own != nullptr ? 1 : 0;
     if (node.names_on != 1 - others || node.above.size() != 1 + others) return 0;
     std::vector run{node.record};
@@ -86,6 +86,10 @@ class LayerTree {
     const std::uint64_t anyway =
         freed_in(Run{run}.first(lower_part)) + freed_in(Run{run}.subspan(lower_part));
     return std::max(freed_in(run), anyway) - anyway;
+  } catch (const Error& error) {
+    // A removal has come between, and freed its layers already.
+    if (error.system_error() != ENOENT) throw;
+    return 0;
   }
 
   Host& host_;

@@ -139,7 +139,9 @@ class Importer {
       try {
         add_layer(builder, image.layers[i], image.config.diff_ids[i]);
       } catch (const Error& error) {
-        fail(error.code(), "layer {} of {}: {}", i + 1, image.layers.size(), error.what());
+        throw Error{error.code(),
+                    fmt::format("layer {} of {}: {}", i + 1, image.layers.size(), error.what()),
+                    error.system_error()};
       }
     }
     builder.finish();
@@ -190,8 +192,9 @@ std::string run_import(const ImportJob& job, Target& target, const Progress& pro
     const bool is_directory = location != kStandardInput && std::filesystem::is_directory(location);
     return is_directory ? importer.from_layout() : importer.from_archive();
   } catch (const Error& error) {
-    fail(error.code(), "cannot import {}: {}",
-         location == kStandardInput ? "standard input" : printable(location), error.what());
+    const std::string what = location == kStandardInput ? "standard input" : printable(location);
+    throw Error{error.code(), fmt::format("cannot import {}: {}", what, error.what()),
+                error.system_error()};
   }
 }
 
