@@ -20,12 +20,13 @@ files_named() {
   find "$@" -type f -name "$pattern" | sort
 }
 
-# Puts the pinned ruff and mypy in build/venv/bin, with the libraries whose types the client uses.
+# prepare_python_tools [PINS VENV] puts the pinned packages in VENV/bin: by default ruff and mypy,
+# in build/venv.
 prepare_python_tools() {
-  local pins=scripts/lint-requirements.txt
-  cmp -s "$pins" build/venv/installed.txt && return
-  step "Installing $(xargs <"$pins") in build/venv"
-  /usr/bin/python3 -m venv --clear build/venv
-  build/venv/bin/pip install --quiet --disable-pip-version-check --requirement "$pins"
-  cp "$pins" build/venv/installed.txt
+  local pins=${1:-scripts/lint-requirements.txt} venv=${2:-build/venv}
+  cmp -s "$pins" "$venv/installed.txt" && return
+  step "Installing $(xargs <"$pins") in $venv"
+  /usr/bin/python3 -m venv --clear "$venv"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$pins"
+  cp "$pins" "$venv/installed.txt"
 }

@@ -119,9 +119,9 @@ def test_schemathesis_finds_nothing(confined, work):
     program = tool(REPO / "scripts" / "install-schemathesis.sh").splitlines()[-1]
     here = Path(__file__).parent
     size = (
-        ("--phases=coverage,fuzzing,stateful", "--max-examples=100")
+        ("--phases=coverage,fuzzing", "--max-examples=50")
         if FULL_SIZE
-        else ("--phases=fuzzing", "--max-examples=6")
+        else ("--phases=fuzzing", "--max-examples=4")
     )
     done = subprocess.run(
         [

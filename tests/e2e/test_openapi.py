@@ -64,7 +64,7 @@ def tour_disks_and_files(api, work):
         api.post("export", ref="d", path=str(work / "out"), format=kind)
     for dry_run in (True, False):
         api.post("rollback", name="d@one", dry_run=dry_run)
-    api.post("resize", name="d", size_bytes=32 << 20)
+    api.post("resize", name="d", size_bytes=32 << 20, capacity_only=True)
     api.post("tag", ref="d", name="other")
     api.post("label", ref="other", set={"k": "v"})
     api.post("limit", name="d", requests_per_second=1000)
