@@ -1,7 +1,7 @@
 #include "api/blame.h"
 
+#include <filesystem>
 #include <optional>
-#include <system_error>
 
 #include "os/blamed_error.h"
 #include "os/error_code.h"
@@ -63,9 +63,8 @@ std::optional<ErrorCode> code_for_path(int cause) {
 }
 
 int errno_of(const std::exception& error) {
-  if (const auto* ours = dynamic_cast<const Error*>(&error)) return ours->system_error();
-  const auto* standard = dynamic_cast<const std::system_error*>(&error);
-  return standard != nullptr ? standard->code().value() : 0;
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  return ours != nullptr ? ours->system_error() : 0;
 }
 
 // Errors name the path that they are about, and any but a layer's came from the caller.
@@ -83,6 +82,9 @@ std::string shortened(std::string_view message) {
 }  // namespace
 
 Refusal refusal_for(const std::exception& error, const host::Root& root) {
+  if (const auto* about_path = dynamic_cast<const std::filesystem::filesystem_error*>(&error)) {
+    return refusal_for(system_failure(about_path->code().value(), "cannot use " + about_path->path1().native()), root);
+  }
   const std::string message = shortened(error.what());
   ErrorCode code = code_of(error);
   if (const auto* exact = dynamic_cast<const Refusal*>(&error)) {

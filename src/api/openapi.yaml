@@ -2013,8 +2013,10 @@ components:
         within_weekly: {$ref: '#/components/schemas/Span'}
         within_monthly: {$ref: '#/components/schemas/Span'}
         within_yearly: {$ref: '#/components/schemas/Span'}
-        labels: {type: [array, 'null'], items: {$ref: '#/components/schemas/Text'},
-          description: 'Each is KEY or KEY=VALUE, or several with commas between'}
+        labels:
+          description: Each is KEY or KEY=VALUE, or several with commas between
+          type: [array, 'null']
+          items: {type: string, pattern: '^[A-Za-z0-9._/-]{1,128}([=,][^\x00]*)?$'}
     Error:
       type: object
       required: [code, message]

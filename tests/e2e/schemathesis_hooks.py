@@ -8,11 +8,10 @@ import socket
 import schemathesis
 import urllib3.util.connection
 
-REFS = ("image", "disk", "disk@one")
+NAMING_FIELDS = ("ref", "from", "to", "base", "name", "disk")
 # By field. The paths are as the confined daemon sees them.
 REAL_VALUES = {
-    **dict.fromkeys(("ref", "from", "to", "base"), REFS),
-    **dict.fromkeys(("name", "disk"), ("disk", "disk@one")),
+    **dict.fromkeys(NAMING_FIELDS, ("image", "disk", "disk")),
     **dict.fromkeys(("path", "destination"), ("/file", "/scratch/a", "/scratch/b")),
     "source": ("/scratch/tree", "/scratch/a"),
 }
@@ -45,7 +44,9 @@ def before_call(_context, case, _options):
     for part in (case.path_parameters, case.body):
         for field in sorted(part) if isinstance(part, dict) else ():
             if field in REAL_VALUES and part[field] is not None and chance.random() < 0.8:
-                part[field] = chance.choice(REAL_VALUES[field])
+                # Some fields take only a snapshot, and some take none.
+                is_snapshot = field in NAMING_FIELDS and "@" in part[field]
+                part[field] = "disk@one" if is_snapshot else chance.choice(REAL_VALUES[field])
 
 
 @schemathesis.check

@@ -119,9 +119,10 @@ def test_what_the_caller_got_wrong_is_never_a_server_error(lamella, api, work):
             ("copy-out", {"ref": "image", "path": "/file", "destination": path}),
             ("copy-in", {"ref": "d", "path": "/x", "source": path}),
         ]
-    for route, body in requests:
-        answer = api.request("POST", route, json.dumps(body, default=str).encode())
-        assert 400 <= answer.refusal[0] < 500, (route, body, answer.body)
+    answers = [
+        api.request("POST", route, json.dumps(body, default=str).encode()) for route, body in requests
+    ]
+    assert [one.body for one in answers if one.status // 100 != 4 or b"; " not in one.body] == []
     assert api.names() == ["broken", "d", "image"]
 
 

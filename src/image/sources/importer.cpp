@@ -191,6 +191,8 @@ std::string run_import(const ImportJob& job, Target& target, const Progress& pro
     }
     const bool is_directory = location != kStandardInput && std::filesystem::is_directory(location);
     return is_directory ? importer.from_layout() : importer.from_archive();
+  } catch (const std::filesystem::filesystem_error& error) {
+    throw system_failure(error.code().value(), "cannot import " + printable(location));
   } catch (const Error& error) {
     const std::string what = location == kStandardInput ? "standard input" : printable(location);
     throw Error{error.code(), fmt::format("cannot import {}: {}", what, error.what()),
