@@ -1,7 +1,11 @@
 #include "cli/command_line.h"
+#include "os/process.h"
 
 int main(int argc, char** argv) {
   using namespace lamella::cli;
+  // Linux lets us and our VMMs pass descriptors only while this user's workers keep fewer than
+  // that.
+  lamella::os::raise_descriptor_limit();
   CommandLine line;
   add_image_commands(line);
   add_disk_commands(line);

@@ -12,7 +12,6 @@ namespace lamella::transport::nbd {
 namespace {
 
 constexpr std::size_t kSmallestCapacity = 4096;
-constexpr std::size_t kMostSpareBytes = std::size_t{4} << 20;
 constexpr std::uint64_t kBeyondAnyBuffer = std::uint64_t{1} << 62;
 
 }  // namespace
@@ -80,18 +79,18 @@ void BufferPool::give_back(std::byte* start, BufferPlace place) noexcept {
   last_capacity_ = place.capacity;
 }
 
-void BufferPool::trim() noexcept {
-  if (spare_bytes_ <= kMostSpareBytes) return;
+void BufferPool::trim(std::size_t most_bytes) noexcept {
+  if (spare_bytes_ <= most_bytes) return;
   // Leftovers of an earlier load must not crowd out the size in use now.
   for (std::size_t capacity = kLargestPayload; capacity >= kSmallestCapacity; capacity /= 2) {
-    if (capacity != last_capacity_ || capacity > kMostSpareBytes) release_spares(capacity);
+    if (capacity != last_capacity_ || capacity > most_bytes) release_spares(capacity, most_bytes);
   }
-  release_spares(last_capacity_);
+  release_spares(last_capacity_, most_bytes);
 }
 
-void BufferPool::release_spares(std::size_t capacity) noexcept {
+void BufferPool::release_spares(std::size_t capacity, std::size_t most_bytes) noexcept {
   SizeClass& sized = class_of(capacity);
-  for (; spare_bytes_ > kMostSpareBytes && !sized.spares.empty(); sized.spares.pop_back()) {
+  for (; spare_bytes_ > most_bytes && !sized.spares.empty(); sized.spares.pop_back()) {
     const Spare& spare = sized.spares.back();
     ::munmap(spare.start, capacity);
     release_state_pages(file_, spare.offset, spare.offset + capacity);

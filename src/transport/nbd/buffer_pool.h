@@ -9,7 +9,7 @@
 
 namespace lamella::transport::nbd {
 
-// Payload memory, mapped from the state file so that it outlives the worker. A few MiB stay for
+// Payload memory, mapped from the state file so that it outlives the worker. Buffers stay for
 // reuse, which spares a steady load its system calls and page faults.
 class BufferPool {
  public:
@@ -33,8 +33,9 @@ class BufferPool {
 
   // Page-aligned, with any contents. Null if memory has run out.
   Buffer take(std::size_t bytes) noexcept;
-  // Returns all but a few MiB of spare buffers to the system.
-  void trim() noexcept;
+  std::size_t spare_bytes() const noexcept { return spare_bytes_; }
+  // Returns spare buffers to the system until no more than this is left.
+  void trim(std::size_t most_bytes) noexcept;
 
  private:
   struct Spare {
@@ -50,7 +51,7 @@ class BufferPool {
   SizeClass& class_of(std::size_t capacity) noexcept;
   Buffer map(BufferPlace place) noexcept;
   void give_back(std::byte* start, BufferPlace place) noexcept;
-  void release_spares(std::size_t capacity) noexcept;
+  void release_spares(std::size_t capacity, std::size_t most_bytes) noexcept;
 
   int file_;
   std::uint64_t end_ = kBuffersOffset;

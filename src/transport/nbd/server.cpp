@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <chrono>
 #include <exception>
 #include <optional>
 #include <utility>
@@ -20,6 +21,10 @@ namespace nbd {
 namespace {
 
 constexpr int kMostAcceptsPerTurn = 16;
+// Faulting in a large buffer costs more than filling it, so those of a burst get a moment's grace.
+constexpr std::size_t kLastingSpareBytes = std::size_t{4} << 20;
+constexpr std::size_t kBriefSpareBytes = 2 * std::size_t{kLargestPayload};
+constexpr std::chrono::milliseconds kSpareGrace{200};
 
 // Descriptors and completions only mark a connection as due. It is served in poll(), once a turn,
 // so that all replies of that turn leave in one system call.
@@ -62,13 +67,26 @@ class NbdServer final : public Server, private os::Poller {
     if (!std::exchange(shared_.has_work, false)) return false;
     for (const auto& connection : connections_) connection->advance();
     remove_finished();
-    shared_.pool.trim();
-    shared_.records.trim();
+    return_memory();
     if (stopped_ && connections_.empty()) endpoint_.loop.post(std::exchange(stopped_, nullptr));
     return false;
   }
 
   bool prepare_to_sleep() override { return !shared_.has_work && !may_accept_; }
+
+  void return_memory() noexcept {
+    shared_.records.trim();
+    shared_.pool.trim(kBriefSpareBytes);
+    if (grace_ || shared_.pool.spare_bytes() <= kLastingSpareBytes) return;
+    try {
+      grace_.emplace(endpoint_.loop, kSpareGrace, [this] {
+        shared_.pool.trim(kLastingSpareBytes);
+        grace_.reset();
+      });
+    } catch (const std::exception&) {
+      shared_.pool.trim(kLastingSpareBytes);
+    }
+  }
 
   void resume_connections() {
     std::vector<std::vector<Record*>> records(State::kMostConnections);
@@ -139,6 +157,7 @@ class NbdServer final : public Server, private os::Poller {
   // Empty once we are stopping.
   std::optional<Doorway> doorway_;
   bool may_accept_ = true;
+  std::optional<os::EventLoop::Timer> grace_;
   std::function<void()> stopped_;
 };
 

@@ -222,7 +222,7 @@ TEST(NbdBufferPool, KeepsAFewMiBOfABurstAndUnmapsTheRest) {
     std::memset(starts.back(), 1, kMiB);
   }
   burst.clear();
-  pool.trim();
+  pool.trim(4 * kMiB);
   struct stat info{};
   ASSERT_EQ(::fstat(file.get(), &info), 0);
   EXPECT_EQ(info.st_blocks * 512, 4 * kMiB);
