@@ -33,6 +33,9 @@ struct Endpoint {
   VaultEnds vault;
   // The last worker ended by a fault of its own, and not by a kill.
   bool after_crash = false;
+  // The disk is at its last flush, as after a failed sync. A client that went on would never learn
+  // that its later writes are gone.
+  bool lost_unflushed = false;
 };
 
 // Serves one device on one socket, on the loop's thread. Nothing that a client sends may throw out

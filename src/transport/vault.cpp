@@ -62,7 +62,7 @@ Vault::Vault(const Endpoint& endpoint, std::uint64_t layout_tag) : ends_(endpoin
   }
   set_option(ends_.back, SO_SNDBUF, kQueueBytes);
   inherit();
-  if (!has_layout(endpoint.state_file, layout_tag)) hang_up_on_all();
+  if (endpoint.lost_unflushed || !has_layout(endpoint.state_file, layout_tag)) hang_up_on_all();
 }
 
 void Vault::inherit() {

@@ -53,7 +53,7 @@ void hang_up_on(int socket) noexcept;
 class Vault {
  public:
   // Takes over what an earlier worker has kept, or hangs up on those clients if the state file does
-  // not have the layout to describe them. Throws Error.
+  // not have the layout to describe them, or the disk has lost their writes. Throws Error.
   Vault(const Endpoint& endpoint, std::uint64_t layout_tag);
   Vault(const Vault&) = delete;
   Vault& operator=(const Vault&) = delete;

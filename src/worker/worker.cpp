@@ -244,15 +244,17 @@ void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd>
                     Governor::Surroundings{[this] { return os::free_bytes_at(space_probe_.get()); },
                                            [this] { return server_->clients() > 0; }, home_.log});
   governor_->set_limits(request.limits);
-  const transport::Endpoint endpoint{loop_,
-                                     *governor_,
-                                     listener_.get(),
-                                     state_file_.get(),
-                                     name_,
-                                     request.unsafe_cache,
-                                     ownership_in(request),
-                                     {vault_.first.get(), vault_.second.get()},
-                                     request.after_crash != 0};
+  const transport::Endpoint endpoint{
+      loop_,
+      *governor_,
+      listener_.get(),
+      state_file_.get(),
+      name_,
+      request.unsafe_cache,
+      ownership_in(request),
+      {vault_.first.get(), vault_.second.get()},
+      request.after_crash != 0,
+      !disk_->read_only() && !disk_->stack().open.front()->tree().resumed()};
   server_ = home_.make_server(request.transport, endpoint);
   control_watch_.set_events(EPOLLIN);
 }

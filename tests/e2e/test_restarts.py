@@ -198,6 +198,17 @@ def test_a_dead_workers_client_still_counts_until_it_leaves(lamella):
             disk.pread(1, 0)
 
 
+def test_no_client_goes_on_over_a_disk_that_is_back_at_its_last_flush(lamella):
+    lamella("create", "d", "--size", "1M")
+    with connected(lamella.attach_nbd("d")) as disk:
+        disk.pwrite(b"unflushed", 0)
+        [working_state] = (lamella.root / "layers").glob("*.work")
+        working_state.unlink()  # A failed sync makes it as useless.
+        kill(worker_of(lamella))
+        with pytest.raises(nbd.Error):
+            disk.flush()
+
+
 def test_a_crowd_and_its_data_leave_nothing_behind(lamella):
     def usage():
         worker = worker_of(lamella)
