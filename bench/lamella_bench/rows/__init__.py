@@ -1,11 +1,15 @@
 """The rows of the tables, in their order."""
 
 from . import (
+    alternatives,
     density,
     engines,
     file_diff,
     footprint,
     fuse_file,
+    guest_fio,
+    guest_postgres,
+    guest_snapshots,
     imports,
     listings,
     memory_pause,
@@ -27,6 +31,10 @@ ROWS = (
     *snapshot_costs.ROWS,
     *memory_pause.ROWS,
     *density.ROWS,
+    *guest_fio.ROWS,
+    *guest_snapshots.ROWS,
+    *guest_postgres.ROWS,
+    *alternatives.ROWS,
     *imports.ROWS,
     *file_diff.ROWS,
     *listings.ROWS,

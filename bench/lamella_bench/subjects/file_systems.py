@@ -10,13 +10,30 @@ from ..system import BenchError, UnavailableError, allocated_bytes, need, run
 from ..workspace import Workspace
 
 
-def _need_root() -> None:
+def need_root() -> None:
     if os.geteuid() != 0:
         raise UnavailableError("needs root")
 
 
+def make_ext4(image: Path, size: int, tree: Path | None = None) -> Path:
+    with image.open("wb") as file:
+        file.truncate(size)
+    # A new file reads as zeros already.
+    options = ("-q", "-b", "4096", "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard")
+    run(need("mkfs.ext4", "e2fsprogs"), *options, *(("-d", str(tree)) if tree else ()), image)
+    return image
+
+
+def make_btrfs(image: Path, size: int) -> Path:
+    mkfs = need("mkfs.btrfs", "btrfs-progs")
+    with image.open("wb") as file:
+        file.truncate(size)
+    run(mkfs, image)
+    return image
+
+
 @contextmanager
-def _mounted(kind: str, options: str, source: str | Path, point: Path) -> Iterator[Path]:
+def mounted(kind: str, options: str, source: str | Path, point: Path) -> Iterator[Path]:
     point.mkdir()
     try:
         run("mount", "-t", kind, "-o", options, source, point)
@@ -31,22 +48,18 @@ def _mounted(kind: str, options: str, source: str | Path, point: Path) -> Iterat
 @contextmanager
 def mounted_ext4(image: Path) -> Iterator[Path]:
     """Read-only, beside the image."""
-    _need_root()
-    with _mounted("ext4", "loop,ro", image, image.with_suffix(".mount")) as top:
+    need_root()
+    with mounted("ext4", "loop,ro", image, image.with_suffix(".mount")) as top:
         yield top
 
 
 @contextmanager
 def btrfs_subvolume(space: Workspace) -> Iterator[Path]:
     """On a loop device."""
-    _need_root()
-    mkfs = need("mkfs.btrfs", "btrfs-progs")
+    need_root()
     with space.directory() as directory:
-        image = directory / "btrfs.img"
-        with image.open("wb") as file:
-            file.truncate(16 * GIB)
-        run(mkfs, image)
-        with _mounted("btrfs", "loop", image, directory / "mount") as top:
+        image = make_btrfs(directory / "btrfs.img", 16 * GIB)
+        with mounted("btrfs", "loop", image, directory / "mount") as top:
             run("btrfs", "subvolume", "create", top / "live")
             yield top / "live"
 
@@ -58,14 +71,14 @@ def snapshot_subvolume(subvolume: Path) -> None:
 
 def overlay_cost_of_one_byte(space: Workspace, file: Path) -> int:
     """The bytes that OverlayFS keeps once one byte of a lower file has changed."""
-    _need_root()
+    need_root()
     with space.directory() as directory:
         upper, work = directory / "upper", directory / "work"
         upper.mkdir()
         work.mkdir()
         options = f"lowerdir={file.parent},upperdir={upper},workdir={work}"
         with (
-            _mounted("overlay", options, "overlay", directory / "mount") as merged,
+            mounted("overlay", options, "overlay", directory / "mount") as merged,
             (merged / file.name).open("r+b") as changed,
         ):
             changed.write(b"x")
