@@ -1,10 +1,14 @@
 // Transactions, and the names, disks and snapshots in them.
 #include "catalog/catalog.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <chrono>
 
 #include "catalog/schema.h"
 #include "os/error.h"
+#include "os/on_exit.h"
 
 namespace lamella::catalog {
 namespace {
@@ -39,6 +43,28 @@ SnapshotName read_name(const Rows& row) {
 
 std::string read_text(const Rows& row) { return row.text(0); }
 
+// SQLite takes any commit that it finds in the log, even one that a killed daemon had yet to sync.
+// We would then remove the layers that it freed, and a power cut would bring their records back.
+os::Path with_settled_log(const os::Path& database) {
+  const std::string path = database.native() + "-wal";
+  const os::Fd log{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+  if (!log && errno == ENOENT) return database;
+  if (!log || ::fdatasync(log.get()) != 0) fail_errno("cannot sync {}", path);
+  // What an earlier sync failed to write stays cached, and counts as clean.
+  ::posix_fadvise(log.get(), 0, 0, POSIX_FADV_DONTNEED);
+  return database;
+}
+
+// A commit whose sync failed may be whole in the log, and would take effect after a crash, under a
+// guest that has gone on without it. The next commit overwrites it, so we make one at once.
+void overwrite_failed_commit(Database& database) noexcept try {
+  database.roll_back();
+  const int version = database.value<int>("PRAGMA user_version").value();
+  database.run_script(fmt::format("PRAGMA user_version = {}", version));
+} catch (const std::exception&) {
+  return;  // The first failure is the one to report.
+}
+
 }  // namespace
 
 std::int64_t now_in_milliseconds() {
@@ -46,8 +72,10 @@ std::int64_t now_in_milliseconds() {
 }
 
 Catalog::Catalog(const os::Path& path, OnCommit on_commit)
-    : database_(path), on_commit_(std::move(on_commit)) {
+    : database_(with_settled_log(path)), on_commit_(std::move(on_commit)) {
   prepare_schema(database_);
+  // SQLite syncs the new log's name too, but ignores a failure to.
+  os::sync_directory(path.parent_path());
 }
 
 Transaction Catalog::begin() { return Transaction{*this}; }
@@ -72,7 +100,9 @@ void Transaction::commit() {
   collect_snapshots();
   collect_layers();
   collect_stored_layers();
+  OnExit undo{[this] { overwrite_failed_commit(database_); }};
   database_.run("COMMIT");
+  undo.dismiss();
   lock_.unlock();
   catalog_.on_commit_(changes_);
 }

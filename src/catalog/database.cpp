@@ -75,6 +75,12 @@ Database::Database(const os::Path& path) {
   database_.reset(opened);
   check_result(opened, result);
   sqlite3_busy_timeout(opened, 5000);  // A backup or a person may be reading it.
+  // SQLite falls back to reading if it fails to open a file for writing, and then stays so.
+  if (sqlite3_db_readonly(opened, "main") != 0) {
+    fail(ErrorCode::failed, "cannot write {}; check its owner and the root's file system",
+         path.native());
+  }
+  run_script("BEGIN IMMEDIATE; ROLLBACK");  // The same goes for its log.
 }
 
 void Database::run_script(const std::string& sql) {
