@@ -41,7 +41,10 @@ int MapLog::commit_table(const StateTree& tree, bool sealed) {
   next.sealed = sealed ? 1 : 0;
   if (const int cause = data_.sync()) return give_up(cause);
   if (const int cause = map_.sync()) return give_up(cause);
-  if (const int cause = write_header(map_, next)) return give_up(cause);
+  if (const int cause = write_header(map_, next)) {
+    log_end_ = 0;  // Either header may be in force, so the next try settles that first.
+    return cause;
+  }
   if (const int cause = map_.sync()) return give_up(cause);
 
   free_old_generation(std::exchange(header_, next));
@@ -54,7 +57,7 @@ int MapLog::commit_table(const StateTree& tree, bool sealed) {
 int MapLog::settle_header() {
   if (log_end_ != 0 || header_.generation == MapHeader{}.generation) return 0;
   if (const int cause = write_header(map_, header_)) return cause;
-  return give_up(map_.sync());
+  return give_up(map_.sync());  // Settles which table may be overwritten.
 }
 
 int MapLog::write_table(const StateTree& tree, MapHeader& written) {

@@ -77,11 +77,11 @@ void sweep_guest_files(const Root& root, const std::vector<catalog::Attachment>&
   for (const auto& attachment : attachments) {
     kept.insert({mark_path(root, attachment), os::Path{attachment.path}.parent_path()});
   }
-  for (const auto& entry : std::filesystem::directory_iterator{root.path() / "run"}) {
+  std::error_code ignored;  // The next start tries again.
+  for (const auto& entry : std::filesystem::directory_iterator{root.path() / "run", ignored}) {
     const std::string name = entry.path().filename();
     if ((name.starts_with(kGuestPrefix) || name.starts_with(kMarkPrefix)) &&
         !kept.contains(entry.path())) {
-      std::error_code ignored;
       std::filesystem::remove_all(entry.path(), ignored);
     }
   }

@@ -61,6 +61,16 @@ void lock_for_writing(int fd, LayerId id) {
   }
 }
 
+// Linux keeps the pages that a sync failed to write, and calls them clean. A map or a snapshot that
+// was built on those would not survive a power cut.
+void forget_what_a_sync_lost(const LayerFiles::Descriptors& files) {
+  auto memory = os::make_lasting_memory(os::duplicate(files.working_state.get()));
+  if (memory->size() == 0 || block::StateTree{std::move(memory)}.resumed()) return;
+  for (const os::Fd* file : {&files.data, &files.map}) {
+    ::posix_fadvise(file->get(), 0, 0, POSIX_FADV_DONTNEED);
+  }
+}
+
 }  // namespace
 
 LayerFiles::NewLayer::NewLayer(LayerFiles& files) : files_(files), id_(random_id()) {
@@ -112,6 +122,7 @@ LayerFiles::Descriptors LayerFiles::open_descriptors(LayerId id) const {
   lock_for_writing(files.map.get(), id);
   keep_from_eviction(files.data.get());  // A worker goes on reading it once it is frozen.
   files.working_state = os::open_file(path_of(id, kWorkingState), O_RDWR | O_CREAT);
+  forget_what_a_sync_lost(files);
   return files;
 }
 
@@ -253,7 +264,10 @@ void LayerFiles::remove_queued(const std::stop_token& stop) {
 
 std::vector<LayerId> LayerFiles::list() const {
   std::vector<LayerId> ids;
-  for (const auto& entry : std::filesystem::directory_iterator{directory_}) {
+  std::error_code error;
+  const std::filesystem::directory_iterator entries{directory_, error};
+  check(error.value(), "cannot list " + directory_.native());
+  for (const auto& entry : entries) {
     const std::string name = entry.path().filename();
     std::uint64_t number = 0;
     const char* rest = std::from_chars(name.data(), name.data() + name.size(), number).ptr;

@@ -145,17 +145,25 @@ void LazyLayer::sync_locked() {
   }
 }
 
+void LazyLayer::sync_sums() try { sums_.sync(); } catch (const Error&) {
+  // The pages now count as clean, so the next sync would succeed without writing them.
+  blocks_.for_each(0, block::kMostBlocks, [&](const Extent& extent, std::uint64_t ordinal) {
+    sums_.write(ordinal, sums_.read(ordinal, extent.count()));
+  });
+  throw;
+}
+
 void LazyLayer::if_whole(const std::function<void()>& on_whole) {
   const std::scoped_lock syncing{sync_mutex_};
   if (!absent(0, block::kMostBlocks, 1).empty()) return;
   sync_locked();
-  sums_.sync();
+  sync_sums();
   on_whole();
 }
 
 bool LazyLayer::evict(BlockIndex first, BlockIndex end, const std::function<bool()>& may_evict) {
   const std::scoped_lock syncing{sync_mutex_};
-  sync_locked();
+  sync_locked();  // Keeps what was fetched outside the range.
   const std::scoped_lock lock{mutex_};
   if (!may_evict()) return false;
   // Those that came in since the sync would otherwise get their checksums back.
@@ -169,7 +177,7 @@ bool LazyLayer::evict(BlockIndex first, BlockIndex end, const std::function<bool
     }
     mark(extent, [](std::size_t) { return false; });
   });
-  sums_.sync();
+  sync_sums();
 
   block::PresenceHeader header;
   check(presence_->read_bytes(0, std::as_writable_bytes(std::span{&header, 1})),

@@ -52,6 +52,7 @@ class LazyLayer {
   std::vector<std::uint64_t> read_words(const block::Extent& extent) const;
   void mark(const block::Extent& extent, const std::function<bool(std::size_t)>& is_present);
   void sync_locked();
+  void sync_sums();
 
   block::DataBlocks blocks_;
   block::SumsFile sums_;
