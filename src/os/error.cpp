@@ -26,6 +26,8 @@ std::string_view next_step(int cause) {
     case ENOSPC:
     case EDQUOT:
       return "; free some space and try again";
+    case EIO:
+      return "; check the device and the kernel's log";
     case EMFILE:
       return "; raise the limit on open files (ulimit -n)";
     case EFBIG:

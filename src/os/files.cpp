@@ -14,6 +14,13 @@ namespace {
 
 Path directory_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
+// Whoever made a directory and did not get to sync its name has left it empty.
+bool may_be_unsynced(const Path& directory) {
+  std::error_code unknown;
+  return (std::filesystem::is_empty(directory, unknown) || unknown) &&
+         ::access(directory_of(directory).c_str(), R_OK | W_OK) == 0;
+}
+
 }  // namespace
 
 Fd open_file(const Path& path, int flags, mode_t mode) {
@@ -62,14 +69,15 @@ Path resolved(const Path& path) {
 
 void make_directories(const Path& path) {
   struct stat info{};
-  if (::stat(path.c_str(), &info) == 0) {
-    if (S_ISDIR(info.st_mode)) return;
-    throw system_failure(ENOTDIR, "cannot use " + path.native());
-  }
   const Path parent = directory_of(path);
-  if (parent != path) make_directories(parent);
-  if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) {
-    fail_errno("cannot create {}", path.native());
+  if (::stat(path.c_str(), &info) == 0) {
+    if (!S_ISDIR(info.st_mode)) throw system_failure(ENOTDIR, "cannot use " + path.native());
+    if (!may_be_unsynced(path)) return;
+  } else {
+    if (parent != path) make_directories(parent);
+    if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) {
+      fail_errno("cannot create {}", path.native());
+    }
   }
   sync_directory(parent);
 }
@@ -98,12 +106,15 @@ PendingFile::~PendingFile() {
 void PendingFile::commit() {
   if (::fsync(fd()) != 0) fail_errno("cannot sync {}", path_.native());
   const auto self = fmt::format("/proc/self/fd/{}", fd());
-  if (!named_ &&
-      ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
-    fail_errno("cannot create {}", path_.native());
+  const auto link_as = [&](const Path& name) {
+    return ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  };
+  // Only replacing a file takes the temporary name, which a crash would leave behind.
+  if (!named_ && !link_as(path_)) {
+    if (errno != EEXIST || !link_as(temporary_)) fail_errno("cannot create {}", path_.native());
+    named_ = true;
   }
-  named_ = true;
-  if (::rename(temporary_.c_str(), path_.c_str()) != 0) {
+  if (named_ && ::rename(temporary_.c_str(), path_.c_str()) != 0) {
     fail_errno("cannot create {}", path_.native());
   }
   named_ = false;
