@@ -161,6 +161,9 @@ class DirectoryBackend final : public Backend {
       const os::Fd held = store.lock(directory, LockMode::shared);
       names = store.names_in(directory);
     }
+    // A writer may have died before its sync. The caller may build on a pack that it sees, or
+    // collect what a ref that it misses stood for.
+    if (store.is_writable()) store.sync(directory);
     Entries entries;
     for (const std::string& name : names) {
       const std::string key = directory + name;

@@ -167,7 +167,7 @@ os::Fd StoreDirectory::lock(const std::string& directory, LockMode mode) const {
   const bool shared = mode == LockMode::shared;
   os::Fd file = open(kLockFile, shared ? O_RDONLY : O_RDWR);
   // A copy of a store may lack the file, and a reader may be unable to make it.
-  if (!file && shared && ::faccessat(root_.get(), ".", W_OK, AT_EACCESS) != 0) return file;
+  if (!file && shared && !is_writable()) return file;
   if (!file) file = create_file(kLockFile, 0);
   const auto byte = static_cast<off_t>(XXH64(directory.data(), directory.size(), 0) % kLockBytes);
   const int cause = try_lock(file, shared ? F_RDLCK : F_WRLCK, byte);
@@ -178,10 +178,18 @@ os::Fd StoreDirectory::lock(const std::string& directory, LockMode mode) const {
   return file;
 }
 
-void StoreDirectory::sync_upwards(const std::string& directory) const {
+bool StoreDirectory::is_writable() const {
+  return ::faccessat(root_.get(), ".", W_OK, AT_EACCESS) == 0;
+}
+
+void StoreDirectory::sync(const std::string& directory) const {
   const os::Fd opened = open(directory, O_RDONLY | O_DIRECTORY);
   // Some network file systems refuse to sync a directory, which their server does by itself.
   if (opened && ::fsync(opened.get()) != 0 && errno != EINVAL) fail_with(errno);
+}
+
+void StoreDirectory::sync_upwards(const std::string& directory) const {
+  sync(directory);
   if (!directory.empty()) sync_upwards(parent_of(directory));
 }
 

@@ -64,7 +64,10 @@ class StoreDirectory {
     os::Fd file_;
   };
 
-  // Makes durable the entries of a directory and of those above it, whoever made them.
+  bool is_writable() const;
+  // Makes durable the entries of a directory, whoever made them.
+  void sync(const std::string& directory) const;
+  // And of those above it.
   void sync_upwards(const std::string& directory) const;
   // Also removes the directories that this leaves empty.
   void remove(const std::string& key) const;
