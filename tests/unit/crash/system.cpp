@@ -1,0 +1,218 @@
+#include "unit/crash/system.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "host/attachments.h"
+#include "host/checksums.h"
+#include "host/merging.h"
+#include "host/naming.h"
+#include "host/pictures.h"
+#include "host/remote.h"
+#include "os/on_exit.h"
+#include "store/frame_reader.h"
+#include "store/refs.h"
+
+namespace lamella::crash {
+namespace {
+
+Sectors read_whole(block::BlockingDisk& disk) {
+  std::vector<std::byte> bytes(disk.size());
+  disk.read(0, bytes);
+  return sectors_in(bytes);
+}
+
+// A block at a time, so that no two fetches race.
+Sectors read_through(Guest& guest, std::uint64_t size) {
+  std::vector<std::byte> bytes(size);
+  // A resize that failed may have reached the catalog alone.
+  const std::uint64_t served = std::min(size, guest.disk_bytes());
+  for (std::uint64_t at = 0; at < served; at += block::kBlockBytes) {
+    guest.run(block::Operation::read, at,
+              std::span{bytes}.subspan(at, std::min(block::kBlockBytes, served - at)));
+  }
+  return sectors_in(bytes);
+}
+
+// As another host would, with nothing cached.
+Sectors read_stored(const store::Link& link, store::IndexReader& indexes,
+                    const store::Picture& picture) {
+  const block::BlockIndex blocks = block::blocks_for(picture.size_bytes);
+  std::vector<block::Extent> data;
+  indexes.resolve(link, picture.layers, 0, blocks, [&](const store::Piece& piece) {
+    if (piece.extent.state == block::BlockState::data) data.push_back(piece.extent);
+  });
+  std::vector<std::byte> bytes(block::start_of(blocks));
+  const auto failures =
+      store::read_blocks(link, indexes, {picture.layers, data},
+                         [&](block::BlockIndex first, std::span<const std::byte> part) {
+                           std::memcpy(&bytes[block::start_of(first)], part.data(), part.size());
+                         });
+  if (!failures.empty()) std::rethrow_exception(failures[0].cause);
+  return sectors_in(std::span{bytes}.first(picture.size_bytes));
+}
+
+std::string name_in_promises(const std::string& name) {
+  const std::size_t at = name.find("@before-rollback-");
+  return at == std::string::npos ? name : name.substr(0, at) + kSaved;
+}
+
+}  // namespace
+
+FileSystem first_files() { return FileSystem{{"home", "mnt", "out"}}; }
+
+System::System(Machine& machine)
+    : machine_(machine),
+      host_(host::Root::locate(machine.path() / "home/data/lamella"), {},
+            {store::connect, [](const auto&) { return store::Environment{}; }, false}) {
+  host_.workers.before_opening = [this](auto snapshot) { host::make_shallow(host_, snapshot); };
+  host_.workers.on_serving = [this](worker::Client& client) {
+    if (!supply_) supply_.emplace(host_);
+    supply_->connect(client);
+  };
+  machine_.settle = [this] { settle(); };
+  OnExit undo{[this] { machine_.settle = nullptr; }};
+  host::resume_attachments(host_);
+  undo.dismiss();
+}
+
+System::~System() {
+  settle();
+  machine_.settle = nullptr;
+}
+
+// So only one thread at a time makes calls, and layers go at the earliest possible moment.
+void System::settle() {
+  if (std::exchange(machine_.stirred, false)) {
+    for (auto& [disk, guest] : guests_) guest.settle();
+  }
+  host_.layers.await_removals(std::chrono::seconds{10});
+}
+
+std::string System::real_name(const std::string& name) {
+  if (!name.ends_with(kSaved)) return name;
+  const auto names = host_.catalog.begin().snapshot_names();
+  const auto found =
+      std::ranges::find(names, name, [](const auto& one) { return name_in_promises(one.name); });
+  return found != names.end() ? found->name : name;
+}
+
+Guest& System::guest(const std::string& disk) {
+  const auto [entry, is_new] = guests_.try_emplace(disk);
+  if (is_new) {
+    host::attach(host_, {.ref = disk,
+                         .transport = worker::Transport::library,
+                         .socket = "library:" + disk,
+                         .lease_holder = ::getpid(),
+                         .handover = entry->second.handover()});
+  }
+  settle();
+  return entry->second;
+}
+
+void System::detach(const std::string& disk) {
+  if (!host_.catalog.begin().attachments_of(disk).empty()) host::detach(host_, disk, {}, true);
+  guests_.erase(disk);
+}
+
+void System::restack_all() {
+  for (const auto& state : host_.workers.states()) host::restack(host_, state.attachment);
+}
+
+void System::mend(Loss loss) {
+  for (auto entry = guests_.begin(); entry != guests_.end();) {
+    entry = entry->second.is_served() ? std::next(entry) : guests_.erase(entry);
+  }
+  const auto attachments = host_.catalog.begin().attachments();
+  for (const auto& attachment : attachments) {
+    const auto status =
+        is_attached(attachment.name) ? host_.workers.ask_status(attachment) : std::nullopt;
+    if (status && status->sync_failure == 0) continue;
+    try {
+      detach(attachment.name);
+    } catch (const Error&) {
+      if (loss == Loss::nothing) throw;
+      guests_.erase(attachment.name);  // It has told of the loss.
+    }
+  }
+}
+
+Sectors System::read_detached(const catalog::Disk& disk) {
+  block::Stack stack = host::open_stack(host_, disk.parent);
+  for (const auto& id : {disk.live_layer, disk.next_layer}) {
+    if (id) stack.open.push_back(host_.layers.load_open(*id));
+  }
+  block::BlockingDisk opened{disk.size_bytes, std::move(stack)};
+  return read_whole(opened);
+}
+
+Volume System::read(const std::string& name) {
+  const host::Named named = [&] {
+    auto transaction = host_.catalog.begin();
+    return host::resolve(transaction, name);
+  }();
+  if (named.snapshot) return {false, read_whole(*host::open_snapshot(host_, named.snapshot->id))};
+  return {true, is_attached(name) ? read_through(guest(name), named.disk->size_bytes)
+                                  : read_detached(*named.disk)};
+}
+
+Seen System::observe_root() {
+  Seen seen{.has_store = host_.remote->settings().has_value()};
+  const auto disks = host_.catalog.begin().disks();
+  const auto names = host_.catalog.begin().snapshot_names();
+  for (const auto& disk : disks) seen.volumes[disk.name] = read(disk.name);
+  for (const auto& one : names) seen.volumes[name_in_promises(one.name)] = read(one.name);
+  return seen;
+}
+
+void System::observe_copies(Seen& seen) {
+  for (const auto& entry : std::filesystem::directory_iterator{exports()}) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with('.')) continue;  // It was about to replace another.
+    const std::string bytes = os::read_file(entry.path());
+    seen.copies["file:" + name] = {false, sectors_in(std::as_bytes(std::span{bytes}))};
+  }
+  if (!seen.has_store) return;
+  const host::StoreAccess store = host_.remote->access();
+  store::IndexReader indexes;
+  for (const store::FoundRef& found : store::list_refs(store.link)) {
+    const store::Manifest manifest = store::read_manifest(store.link, found.whole());
+    seen.copies["store:" + found.name] = {found.whole().disk,
+                                          read_stored(store.link, indexes, manifest.disk)};
+  }
+}
+
+void System::check_health() {
+  check_layer_files();
+  // What verify looks for, without the files that it would go on to write.
+  const auto layers = host_.catalog.begin().frozen_layers();
+  for (const auto& layer : layers) {
+    const auto file = host::open_sums(host_, layer.id);
+    if (!file) continue;
+    if (!host::damaged_blocks(host_, layer.id, kNoProgress).empty()) {
+      throw Violation{"a layer does not match its checksums"};
+    }
+    // Without its checksum a block could go bad unnoticed.
+    if (!layer.lazy &&
+        std::ranges::count(file->read(0, block::block_at(layer.data_bytes)), 0) > 0) {
+      throw Violation{"a whole layer lacks checksums"};
+    }
+  }
+}
+
+void System::check_layer_files() {
+  settle();
+  std::set<std::string> recorded;
+  for (const auto id : host_.catalog.begin().layers()) {
+    recorded.insert(std::to_string(static_cast<std::uint64_t>(id)));
+  }
+  for (const auto& entry : std::filesystem::directory_iterator{host_.root.layers()}) {
+    if (!recorded.contains(entry.path().stem())) {
+      throw Violation{entry.path().filename().native() + " is left over among the layers"};
+    }
+  }
+}
+
+}  // namespace lamella::crash
