@@ -20,13 +20,15 @@ files_named() {
   find "$@" -type f -name "$pattern" | sort
 }
 
-# prepare_python_tools [PINS VENV] puts the pinned packages in VENV/bin: by default ruff and mypy,
-# in build/venv.
-prepare_python_tools() {
-  local pins=${1:-scripts/lint-requirements.txt} venv=${2:-build/venv}
+# prepare_venv PINS VENV puts the pinned Python packages in VENV/bin.
+prepare_venv() {
+  local pins=$1 venv=$2
   cmp -s "$pins" "$venv/installed.txt" && return
   step "Installing $(xargs <"$pins") in $venv"
   /usr/bin/python3 -m venv --clear "$venv"
   "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$pins"
   cp "$pins" "$venv/installed.txt"
 }
+
+# ruff and mypy, with the libraries whose types the client uses.
+prepare_python_tools() { prepare_venv scripts/lint-requirements.txt build/venv; }

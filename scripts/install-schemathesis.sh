@@ -3,5 +3,5 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-prepare_python_tools scripts/schemathesis-requirements.txt build/schemathesis
+prepare_venv scripts/schemathesis-requirements.txt build/schemathesis
 echo "$PWD/build/schemathesis/bin/schemathesis"

@@ -83,7 +83,9 @@ std::string shortened(std::string_view message) {
 
 Refusal refusal_for(const std::exception& error, const host::Root& root) {
   if (const auto* about_path = dynamic_cast<const std::filesystem::filesystem_error*>(&error)) {
-    return refusal_for(system_failure(about_path->code().value(), "cannot use " + about_path->path1().native()), root);
+    return refusal_for(
+        system_failure(about_path->code().value(), "cannot use " + about_path->path1().native()),
+        root);
   }
   const std::string message = shortened(error.what());
   ErrorCode code = code_of(error);

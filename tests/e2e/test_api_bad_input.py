@@ -120,7 +120,8 @@ def test_what_the_caller_got_wrong_is_never_a_server_error(lamella, api, work):
             ("copy-in", {"ref": "d", "path": "/x", "source": path}),
         ]
     answers = [
-        api.request("POST", route, json.dumps(body, default=str).encode()) for route, body in requests
+        api.request("POST", route, json.dumps(body, default=str).encode())
+        for route, body in requests
     ]
     assert [one.body for one in answers if one.status // 100 != 4 or b"; " not in one.body] == []
     assert api.names() == ["broken", "d", "image"]
