@@ -101,7 +101,7 @@ void Governor::admit(Passage& passage) {
   submitting_ = nullptr;
 }
 
-bool Governor::lacks_room(const Passage& passage) {
+bool Governor::lacks_room(Passage& passage) {
   // The disk refuses these by itself.
   if (!is_change(passage) || read_only() || disk_.sync_failure() != 0 || passage.offset > size() ||
       passage.length > size() - passage.offset) {
@@ -113,7 +113,9 @@ bool Governor::lacks_room(const Passage& passage) {
            passage.offset < earlier->offset + earlier->length;
   });
   const std::uint64_t new_bytes = budget_.new_bytes_for(passage);
-  return overtakes || (host_is_full_ && new_bytes > 0) || !budget_.take(new_bytes);
+  if (overtakes || (host_is_full_ && new_bytes > 0) || !budget_.take(new_bytes)) return true;
+  passage.taken_bytes = new_bytes;
+  return false;
 }
 
 void Governor::stall(Passage& passage) {
@@ -134,6 +136,7 @@ void Governor::stall(Passage& passage) {
 }
 
 void Governor::finish(Passage& passage, IoStatus status) {
+  if (is_change(passage)) budget_.settle(std::exchange(passage.taken_bytes, 0));
   // A sync that failed for lack of space is as final as any other.
   if (status == IoStatus::no_space && disk_.sync_failure() == 0) [[unlikely]] {
     host_is_full_ = true;

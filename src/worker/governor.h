@@ -54,11 +54,13 @@ class Governor final : public block::Device {
     block::Request* original = nullptr;
     Clock::time_point began;
     std::uint64_t mark = 0;
+    // From the budget, while it is inside the disk.
+    std::uint64_t taken_bytes = 0;
   };
 
   void admit_in_turn(Clock::time_point now);
   void admit(Passage& passage);
-  bool lacks_room(const Passage& passage);
+  bool lacks_room(Passage& passage);
   void stall(Passage& passage);
   void finish(Passage& passage, block::IoStatus status);
   void complete(Passage& passage, block::IoStatus status);

@@ -40,14 +40,15 @@ std::uint64_t SpaceBudget::new_bytes_for(const block::Request& request) const {
 }
 
 bool SpaceBudget::take(std::uint64_t bytes) {
-  if (!is_limited()) return true;
-  if (bytes > spare_bytes_ && !is_exact_) {
-    spare_bytes_ = limits_.host_bytes - std::min(limits_.host_bytes, used_bytes());
-    is_exact_ = true;
+  if (is_limited()) {
+    if (bytes > spare_bytes_ && !is_exact_) {
+      spare_bytes_ = limits_.host_bytes - std::min(limits_.host_bytes, used_bytes());
+      is_exact_ = true;
+    }
+    if (bytes > spare_bytes_) return false;
+    spare_bytes_ -= bytes;
   }
-  if (bytes > spare_bytes_) return false;
-  spare_bytes_ -= bytes;
-  is_exact_ = false;  // Any change may free space, or take less than it asked for.
+  under_way_bytes_ += bytes;
   return true;
 }
 
@@ -59,7 +60,7 @@ std::uint64_t SpaceBudget::used_bytes() const {
     if (uncharged) blocks += layer->header().data_blocks;
   }
   for (const auto& layer : stack_.open) blocks += data_blocks_in(*layer, 0, block::kMostBlocks);
-  return limits_.charged_bytes + block::start_of(blocks);
+  return limits_.charged_bytes + under_way_bytes_ + block::start_of(blocks);
 }
 
 }  // namespace lamella::worker

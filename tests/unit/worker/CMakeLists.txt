@@ -1,1 +1,3 @@
-lamella_test(worker SOURCES confinement_test.cpp pace_test.cpp LINK lamella_worker_confinement)
+lamella_test(worker
+  SOURCES confinement_test.cpp pace_test.cpp space_budget_test.cpp
+  LINK lamella_serving lamella_worker_confinement)
