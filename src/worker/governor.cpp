@@ -177,8 +177,9 @@ void Governor::complete(Passage& passage, IoStatus status) {
 void Governor::retry_stalled() {
   host_is_full_ = host_is_full_ && surroundings_.free_bytes() < kRoomToResumeBytes;
   for (Passage* passage : std::exchange(stalled_, {})) {
-    // Trying it would take the little that is free.
-    host_is_full_ && passage->operation == Operation::flush ? stall(*passage) : admit(*passage);
+    // Trying a sync would take the little that is free.
+    const bool syncs = passage->operation == Operation::flush || passage->durable;
+    host_is_full_&& syncs ? stall(*passage) : admit(*passage);
   }
   if (!stalled_.empty()) return;
   host_is_full_ = false;
