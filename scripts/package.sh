@@ -28,8 +28,11 @@ pack_deb() {
   mkdir "$source"
   cp -r packaging/debian "$source"
   write_changelog >"$source/debian/changelog"
-  quietly env DESTDIR="$source/debian/tmp" cmake --install "$build" --prefix /usr
-  quietly env --chdir="$source" debian/rules binary
+  # The component is everything. Naming it spares install_manifest.txt, which may be root's.
+  quietly env DESTDIR="$source/debian/tmp" \
+    cmake --install "$build" --prefix /usr --component Unspecified
+  # debhelper takes Rules-Requires-Root from dpkg-buildpackage, and not from debian/control.
+  quietly env --chdir="$source" DEB_RULES_REQUIRES_ROOT=no debian/rules binary
 }
 
 pack_wheel() {
