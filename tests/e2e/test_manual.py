@@ -169,6 +169,17 @@ def test_links_and_make_targets_exist():
     assert missing == []
 
 
+def test_the_page_of_commands_has_every_command_and_flag():
+    text = (REPO / "docs/cli.md").read_text()
+    pages = list((BUILD / "man1").glob("lamella-*.1"))
+    commands = [page.stem.removeprefix("lamella-") for page in pages]
+    assert "store-set" in commands
+    assert [it for it in commands if not re.search(f"`{it.replace('-', '[ -]')}[ `]", text)] == []
+    flag = re.compile(r"--(?!keep-)[a-z][a-z-]*")  # The keep rules have a page of their own.
+    helps = "".join(page.read_text() for page in pages).replace("\\-", "-")
+    assert set(flag.findall(helps)) - set(flag.findall(text)) == set()
+
+
 def test_the_readme_lists_every_page():
     table = (REPO / "README.md").read_text().partition("\n## Manual\n")[2]
     assert [page for page in PAGES[1:] if f"]({page})" not in table] == []
