@@ -26,7 +26,6 @@ install(FILES ${PROJECT_BINARY_DIR}/lamella.pc DESTINATION ${CMAKE_INSTALL_LIBDI
 
 set(data ${CMAKE_INSTALL_DATADIR})
 install(FILES packaging/lamella.service DESTINATION lib/systemd/system)
-install(FILES src/api/openapi.yaml DESTINATION ${data}/lamella)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/man1 TYPE MAN)
 install(FILES packaging/completions/lamella.bash
         DESTINATION ${data}/bash-completion/completions RENAME lamella)
