@@ -57,10 +57,13 @@ Judgement judge(Host& host, const std::string& disk, const KeepPolicy& policy) {
   std::vector<Verdict> verdicts = verdicts_of_rules(host, disk, policy);
   catalog::SnapshotId newest{};
   catalog::SnapshotId newest_published{};
+  // A snapshot that is pulled is recorded last, however old it is. So the latest by time stay too.
+  std::optional<catalog::SnapshotId> latest_published;
   std::int64_t first_parcel = 0;
   for (const auto& [one, reasons] : verdicts) {
     newest = std::max(newest, one.snapshot);
     if (one.published) newest_published = std::max(newest_published, one.snapshot);
+    if (one.published && !latest_published) latest_published = one.snapshot;
     if (one.parcel != 0 && (first_parcel == 0 || one.parcel < first_parcel))
       first_parcel = one.parcel;
   }
@@ -72,11 +75,12 @@ Judgement judge(Host& host, const std::string& disk, const KeepPolicy& policy) {
       verdict.reasons.emplace_back(reason);
       judgement.has_more = judgement.has_more || for_now;
     };
-    spare(one.snapshot == newest, "newest", false);
+    spare(one.snapshot == newest || &verdict == verdicts.data(), "newest", false);
     spare(one.attached, "attached", true);
     // Or else snapshots that come faster than they are published would never be.
     spare(one.parcel != 0 && one.parcel == first_parcel, "being published", true);
-    spare(policy.remote && one.snapshot == newest_published, "newest in the store", true);
+    spare(policy.remote && (one.snapshot == newest_published || one.snapshot == latest_published),
+          "newest in the store", true);
     if (verdict.reasons.empty()) {
       judgement.doomed.push_back(one);
     } else {

@@ -171,6 +171,19 @@ def test_published_copies_stay_unless_asked_and_the_last_one_always(fleet):
     assert remote_names(host) == ["d@a", "d@d"]
 
 
+def test_an_old_snapshot_that_is_pulled_does_not_pass_for_the_newest(fleet):
+    host = fleet.host()
+    host("create", "d", "--size", "1M", "--local")
+    for name in ("d@a", "d@b"):
+        host("snapshot", name)
+        host("push", name)
+    host("rm", "d@a")
+    host("pull", "d@a")
+    assert host("forget", "d", "--keep-label", "none")["removed"] == []
+    host("snapshot", "d@c")
+    assert host("forget", "d", "--keep-last", "1", "--remote")["removed_remote"] == []
+
+
 def test_a_fork_expires_unless_that_is_put_off(lamella):
     lamella("create", "base", "--size", "1M")
     lamella("fork", "base", "brief", "--expire", "0")
