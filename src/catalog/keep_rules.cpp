@@ -142,7 +142,11 @@ bool is_void(const KeepRule& rule) {
   if (period_among(kSpanRules, rule.name)) return parse_span(rule.value).empty();
   if (rule.name != kLabelRule)
     fail(ErrorCode::invalid, "there is no keep rule '{}'; upgrade Lamella", printable(rule.name));
-  check_label_key(rule.value.substr(0, rule.value.find_first_of("=,")));
+  // A key that no label can have would keep nothing. Beyond an equals sign, all may be a value.
+  std::string_view keys = std::string_view{rule.value}.substr(0, rule.value.find('='));
+  for (; keys.find(',') != std::string_view::npos; keys.remove_prefix(keys.find(',') + 1))
+    check_label_key(keys.substr(0, keys.find(',')));
+  check_label_key(keys);
   return false;
 }
 

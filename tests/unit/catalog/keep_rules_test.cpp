@@ -91,6 +91,8 @@ TEST(KeepRules, ZerosAreNoRulesAndNonsenseIsRefused) {
     EXPECT_THROW(checked_rules({{"within", span}}), Error) << span;
   for (const char* count : {"", "-1", "1.5", "2147483648", "all"})
     EXPECT_THROW(checked_rules({{"last", count}}), Error) << count;
+  for (const char* label : {"", "=1", "a,", "a, b", "a,,b", "a,=1"})
+    EXPECT_THROW(checked_rules({{kLabelRule, label}}), Error) << label;
 }
 
 }  // namespace
