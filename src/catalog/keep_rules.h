@@ -23,6 +23,8 @@ inline constexpr std::uint32_t kUnlimitedCount = INT32_MAX;
 struct KeepRule {
   std::string name;
   std::string value;
+
+  bool operator==(const KeepRule&) const = default;
 };
 
 // These throw ErrorCode::invalid.

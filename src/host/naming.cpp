@@ -105,9 +105,12 @@ void tag(Host& host, const std::string& ref, const std::string& name, bool repla
   transaction.commit();
 }
 
+std::string labels_lock_of(const std::string& disk) { return "labels of " + disk; }
+
 catalog::Labels relabel(Host& host, const std::string& ref, const catalog::Labels& to_set,
                         const std::vector<std::string>& to_remove) {
   for (const auto& key : to_remove) catalog::check_label_key(key);
+  const auto guard = host.locks.lock({labels_lock_of(catalog::Ref::parse(ref).base)});
   auto transaction = host.catalog.begin();
   resolve(transaction, ref);
   for (const auto& key : to_remove) transaction.remove_label(ref, key);

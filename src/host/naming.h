@@ -27,6 +27,8 @@ catalog::Policy inherited_policy(const catalog::Snapshot& source, const std::str
 
 void tag(Host& host, const std::string& ref, const std::string& name, bool replace,
          const catalog::Labels& labels = {});
+// The name of a lock that keeps the labels of a disk's snapshots as they are.
+std::string labels_lock_of(const std::string& disk);
 // Returns the labels that it then has.
 catalog::Labels relabel(Host& host, const std::string& ref, const catalog::Labels& to_set,
                         const std::vector<std::string>& to_remove);

@@ -97,8 +97,17 @@ std::vector<std::string> names_in(const std::vector<DiskSnapshot>& snapshots) {
   return names;
 }
 
+bool is_kept_by_label(Host& host, const std::string& name, const KeepPolicy& policy) {
+  catalog::Judged one{.labels = host.catalog.begin().labels_of(name)};
+  for (const catalog::KeepRule& rule : policy.rules) {
+    if (rule.name == catalog::kLabelRule) catalog::apply_rules({&rule, 1}, {&one, 1}, 0);
+  }
+  return !one.reasons.empty();
+}
+
 // Returns the names. The store's are another host's business once that has the disk.
 std::vector<std::string> remove_copies(Host& host, const std::string& disk,
+                                       const KeepPolicy& policy,
                                        const std::vector<DiskSnapshot>& doomed, bool dry_run,
                                        const Progress& progress) {
   std::vector<std::string> removed;
@@ -106,9 +115,13 @@ std::vector<std::string> remove_copies(Host& host, const std::string& disk,
   const StoreAccess store = host.remote->access();
   if (!store::find_owner(store.link, disk).owner.admits(store.state->pins.host())) return removed;
   for (const DiskSnapshot& one : doomed) {
-    progress(0, 1);
     const auto found = store::find_ref(store.link, one.name);
-    if (!found || !found->ref || found->ref->created != one.created) continue;
+    // Only now, since the store may have taken long.
+    progress(0, 1);
+    if (!found || !found->ref || found->ref->created != one.created ||
+        is_kept_by_label(host, one.name, policy)) {
+      continue;
+    }
     removed.push_back(one.name);
     if (dry_run) continue;
     store.link.remove(store::ref_key(one.name));
@@ -121,10 +134,13 @@ std::vector<std::string> remove_copies(Host& host, const std::string& disk,
 
 // Adds to `removed`. Any of them may have been attached, labelled or published meanwhile.
 void remove_if_still_doomed(Host& host, const std::string& disk, const KeepPolicy& policy,
-                            const std::vector<DiskSnapshot>& chosen,
-                            std::set<std::string>& removed) {
+                            const std::vector<DiskSnapshot>& chosen, std::set<std::string>& removed,
+                            const Progress& progress) {
   if (chosen.empty()) return;
-  const auto guard = host.locks.lock(names_in(chosen));
+  std::vector<std::string> locks = names_in(chosen);
+  locks.push_back(labels_lock_of(disk));
+  const auto guard = host.locks.lock(std::move(locks));
+  progress(0, 1);
   std::map<std::string, DiskSnapshot> doomed;
   for (DiskSnapshot& one : judge(host, disk, policy).doomed) doomed.emplace(one.name, one);
   std::vector<std::string> names;
@@ -154,9 +170,9 @@ Forgotten forget_snapshots(Host& host, const std::string& disk, const KeepPolicy
   // A store that is down must not keep the others. And a copy goes before its name here, without
   // which it would never be judged again.
   std::set<std::string> removed;
-  if (!dry_run) remove_if_still_doomed(host, disk, policy, only_here, removed);
-  forgotten.removed_remote = remove_copies(host, disk, with_copies, dry_run, progress);
-  if (!dry_run) remove_if_still_doomed(host, disk, policy, with_copies, removed);
+  if (!dry_run) remove_if_still_doomed(host, disk, policy, only_here, removed, progress);
+  forgotten.removed_remote = remove_copies(host, disk, policy, with_copies, dry_run, progress);
+  if (!dry_run) remove_if_still_doomed(host, disk, policy, with_copies, removed, progress);
 
   const auto spared = std::erase_if(forgotten.removed, [&](const std::string& name) {
     return !dry_run && !removed.contains(name);

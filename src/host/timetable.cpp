@@ -30,6 +30,25 @@ catalog::Schedule standing_schedule(Host& host, const std::string& disk) {
   return catalog::Lifetimes{transaction}.schedule_of(disk);
 }
 
+// A round can wait long for a lock or the store, and must not outlast its rules. True if another
+// is needed soon.
+bool apply_standing_rules(Host& host, const catalog::Schedule& schedule, const Progress& progress) {
+  struct RulesChanged : std::exception {};
+  const Progress while_they_stand = [&](std::uint64_t done, std::uint64_t total) {
+    progress(done, total);
+    const catalog::Schedule now = standing_schedule(host, schedule.disk);
+    if (now.keep != schedule.keep || now.named != schedule.named || now.remote != schedule.remote)
+      throw RulesChanged{};
+  };
+  const KeepPolicy policy{schedule.keep, schedule.named,
+                          schedule.remote && host.remote->state() != nullptr};
+  try {
+    return forget_snapshots(host, schedule.disk, policy, false, while_they_stand).has_more;
+  } catch (const RulesChanged&) {
+    return true;
+  }
+}
+
 }  // namespace
 
 void Timetable::start() {
@@ -143,9 +162,7 @@ void Timetable::perform(const Key& key, std::optional<Delay>& again, const Progr
     again = schedule.every;
     if (snapshot_if_changed(host_, disk)) plan({disk, Duty::forget}, {});
   } else if (duty == Duty::forget && !schedule.keep.empty()) {
-    const KeepPolicy policy{schedule.keep, schedule.named,
-                            schedule.remote && host_.remote->state() != nullptr};
-    if (!forget_snapshots(host_, disk, policy, false, progress).has_more) again = kLongestNap;
+    if (!apply_standing_rules(host_, schedule, progress)) again = kLongestNap;
   } else if (duty == Duty::expire && schedule.expiry) {
     expire_if_due(host_, disk, progress);
     again = time_until(schedule.expiry->time, kLongestNap);
