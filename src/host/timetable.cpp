@@ -159,8 +159,9 @@ void Timetable::perform(const Key& key, std::optional<Delay>& again, const Progr
     again = kOwnersInterval;
     look_up_owners(host_);
   } else if (duty == Duty::snapshot && schedule.every != 0ms) {
-    again = schedule.every;
+    again = std::min(schedule.every, kLongestNap);
     if (snapshot_if_changed(host_, disk)) plan({disk, Duty::forget}, {});
+    again = schedule.every;
   } else if (duty == Duty::forget && !schedule.keep.empty()) {
     if (!apply_standing_rules(host_, schedule, progress)) again = kLongestNap;
   } else if (duty == Duty::expire && schedule.expiry) {
