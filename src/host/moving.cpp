@@ -44,6 +44,14 @@ catalog::Disk detached_disk(Host& host, const std::string& disk) {
   return resolve_disk(transaction, disk);
 }
 
+// A schedule may have put an empty snapshot on top of it. Needs the disk's lock.
+bool still_holds(Host& host, const std::string& disk, const catalog::Snapshot& picture) {
+  const catalog::Disk now = detached_disk(host, disk);
+  if (!now.parent || now.live_layer || now.size_bytes != picture.size_bytes) return false;
+  return now.parent == picture.id ||
+         host.catalog.begin().snapshot(*now.parent).top_layer == picture.top_layer;
+}
+
 [[noreturn]] void refuse_unpublished(const std::string& disk) {
   fail(ErrorCode::not_found,
        "the store has no snapshot of a disk '{}' to start from; see 'lamella ls --remote'", disk);
@@ -159,10 +167,8 @@ HandedOver hand_over(Host& host, const std::string& disk, const HandOverOptions&
   push_and_wait(host, disk, options, progress);
 
   guard = host.locks.lock({disk});
-  if (const catalog::Disk now = detached_disk(host, disk);
-      now.parent != last.id || now.live_layer || now.size_bytes != last.size_bytes) {
+  if (!still_holds(host, disk, last))
     fail(ErrorCode::busy, "'{}' was used while it was being handed over; try again", disk);
-  }
   store::release_name(store.link, disk, self);
   note_owner(host, store, disk, {.host = self, .released = true});
   return handed;
