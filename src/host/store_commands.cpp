@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "catalog/lifetimes.h"
 #include "catalog/names.h"
 #include "host/attachments.h"
 #include "host/cache.h"
@@ -95,6 +96,11 @@ void unset_store(Host& host, const Progress& progress) {
     store.state->pins.write(store.link);
   }
   host.remote->unset();
+
+  auto transaction = host.catalog.begin();
+  catalog::Lifetimes lifetimes{transaction};
+  for (const catalog::Departure& one : lifetimes.departures()) lifetimes.remove_departure(one.disk);
+  transaction.commit();
 }
 
 std::vector<store::FoundRef> list_remote(Host& host) {
