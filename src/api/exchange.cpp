@@ -54,7 +54,11 @@ void Exchange::report(std::uint64_t done, std::uint64_t total) {
     next_report_ = now + kProgressInterval;
   }
   require_caller();
-  if (!wants_progress_) return;
+  // The work may hold locks or a paused guest, so a caller that does not read misses lines. A Unix
+  // socket counts as writable only while most of its buffer is free, which leaves room for this
+  // one.
+  pollfd event{.fd = socket_, .events = POLLOUT};
+  if (!wants_progress_ || ::poll(&event, 1, 0) <= 0) return;
   stream_line(line_of({{"progress", {{"done_bytes", done}, {"total_bytes", total}}}}));
 }
 
