@@ -202,8 +202,10 @@ void Jobs::forget_old_beside(const Job* newest) {
   for (const auto& job : jobs_) {
     if (job->finished) ended.push_back(job.get());
   }
-  std::ranges::sort(ended, std::greater{},
-                    [&](const Job* job) { return std::pair{job == newest, job->finished}; });
+  // Of those that ended in the same millisecond, the one that began first goes first.
+  std::ranges::reverse(ended);
+  std::ranges::stable_sort(ended, std::greater{},
+                           [&](const Job* job) { return std::pair{job == newest, job->finished}; });
   const std::int64_t oldest = catalog::now_in_milliseconds() - kJobRetention.count();
   std::size_t count = 0;
   std::size_t bytes = 0;
