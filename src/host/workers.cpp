@@ -160,20 +160,26 @@ void Workers::report_failure(const Attachment& attachment, const std::string& er
 std::optional<os::Process> Workers::adopt(Entry& entry) try {
   const Attachment& attachment = entry.state.attachment;
   Client client = client_for(attachment);
+  auto process = os::Process::find(client.worker_pid());
   client.call({.command = Command::share_transport}, {}, Client::kPrompt);
   auto descriptors = client.take_descriptors();
-  auto process = os::Process::find(client.worker_pid());
   if (!process || descriptors.size() < 2) return std::nullopt;
   if (is_embedded(attachment)) process = embedded_process(attachment, descriptors[0].get());
 
-  if (const auto disk = catalog_.begin().find_disk(attachment.name); disk && !attachment.snapshot) {
-    // The last daemon may have died between recording a resize and passing it on.
-    client.call({.command = Command::grow, .value = disk->size_bytes}, {}, Client::kPrompt);
-    for (const auto& layer : {disk->live_layer, disk->next_layer}) {
-      if (layer) layers_.vouch_for_working_state(*layer);
+  const auto disk = catalog_.begin().find_disk(attachment.name);
+  try {
+    if (disk && !attachment.snapshot) {
+      for (const auto& layer : {disk->live_layer, disk->next_layer}) {
+        if (layer) layers_.vouch_for_working_state(*layer);
+      }
+      // The last daemon may have died between recording a resize and passing it on.
+      client.call({.command = Command::grow, .value = disk->size_bytes}, {}, Client::kPrompt);
     }
+    if (on_serving) on_serving(client);
+  } catch (const worker::Unreachable&) {
+    // If it has just died, only these descriptors keep its clients. It is replaced like any other.
+    if (is_embedded(attachment) || !process->ends_within(kDyingTime)) throw;
   }
-  if (on_serving) on_serving(client);
   entry.listener = std::move(descriptors[0]);
   entry.state_file = std::move(descriptors[1]);
   if (descriptors.size() >= 4) entry.vault = {std::move(descriptors[2]), std::move(descriptors[3])};
