@@ -10,6 +10,7 @@
 #include <csignal>
 #include <thread>
 
+#include "block/state_tree.h"
 #include "host/directory_mount.h"
 #include "host/file_mount.h"
 #include "host/guest_files.h"
@@ -17,6 +18,7 @@
 #include "os/log.h"
 #include "os/mapping.h"
 #include "os/on_exit.h"
+#include "os/posix_storage.h"
 #include "os/socket.h"
 
 namespace lamella::host {
@@ -60,6 +62,11 @@ void end_children_of(pid_t worker) {
     if (!namesake || namesake->ends_within(0ms)) ::kill(-worker, SIGKILL);
     return;
   }
+}
+
+bool can_resume_layer(LayerFiles::Descriptors files) {
+  auto memory = os::make_lasting_memory(std::move(files.working_state));
+  return memory->size() != 0 && block::StateTree{std::move(memory)}.resumed();
 }
 
 std::optional<os::Process> holder_of(const std::optional<catalog::Lease>& lease) {
@@ -227,7 +234,6 @@ std::vector<int> Workers::transport_descriptors(Entry& entry) {
 os::Process Workers::start(Entry& entry) {
   const Attachment& attachment = entry.state.attachment;
   if (!entry.listener) listen(entry);
-  const std::vector<int> transport = transport_descriptors(entry);
 
   const catalog::Disk disk = [&] {
     auto transaction = catalog_.begin();
@@ -236,6 +242,14 @@ os::Process Workers::start(Entry& entry) {
                                .size_bytes = transaction.snapshot(*attachment.snapshot).size_bytes}
                : transaction.find_disk(attachment.name).value();
   }();
+  // The disk is back at its last flush, so its clients must go. A worker would drop them too, but
+  // if it ends between rebuilding the working state and that, the next one cannot tell.
+  if (disk.live_layer && has_connections(entry) &&
+      !can_resume_layer(layers_.open_descriptors(*disk.live_layer))) {
+    entry.vault = {};
+    entry.state_file = {};
+  }
+  const std::vector<int> transport = transport_descriptors(entry);
   if (before_opening) before_opening(disk.parent);
   worker::Limits limits;
   const auto stack = [&] {
