@@ -113,11 +113,13 @@ void Syncer::start_seal() {
 // One sync of a large backlog fills the device's queue, and every disk's reads wait behind all of
 // it.
 int Syncer::write_back_gently(LiveLayer& layer) {
+  const std::uint64_t faults = layer.tree().faults();
   for (BlockIndex at = 0;;) {
     const bool guest_is_busy = active_.exchange(false);
     const Extent slice =
         next_slice(layer.tree(), at,
                    guest_is_busy && !hurry_ ? kBusySliceBlocks : WindowCache::kBacklogSliceBlocks);
+    if (layer.tree().faults() != faults) return EIO;
     if (slice.count() == 0) break;
 
     const auto began = std::chrono::steady_clock::now();

@@ -179,7 +179,7 @@ void Governor::retry_stalled() {
   for (Passage* passage : std::exchange(stalled_, {})) {
     // Trying a sync would take the little that is free.
     const bool syncs = passage->operation == Operation::flush || passage->durable;
-    host_is_full_&& syncs ? stall(*passage) : admit(*passage);
+    (host_is_full_ && syncs) ? stall(*passage) : admit(*passage);
   }
   if (!stalled_.empty()) return;
   host_is_full_ = false;

@@ -209,6 +209,20 @@ def test_no_client_goes_on_over_a_disk_that_is_back_at_its_last_flush(lamella):
             disk.flush()
 
 
+@needs_fuse
+def test_nor_does_a_handle_on_a_file(lamella, work):
+    lamella("create", "d", "--size", "1M")
+    lamella("attach", "d", "--file", work / "d.img")
+    with open(work / "d.img", "r+b", buffering=0) as old:
+        old.write(b"unflushed")
+        [working_state] = (lamella.root / "layers").glob("*.work")
+        working_state.unlink()
+        kill(worker_of(lamella))
+        with pytest.raises(OSError, match="Input/output error"):
+            os.fsync(old.fileno())
+        assert (work / "d.img").read_bytes() == bytes(MIB)
+
+
 def test_a_crowd_and_its_data_leave_nothing_behind(lamella):
     def usage():
         worker = worker_of(lamella)

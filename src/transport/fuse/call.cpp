@@ -34,26 +34,29 @@ Call::Call(const Endpoint& endpoint, Slot& slot, OnAnswered on_answered)
       slot_(slot),
       on_answered_(std::move(on_answered)) {}
 
-bool Call::start(block::Device& device) {
+bool Call::start(block::Device& device, std::uint32_t generation) {
+  const Step step = first_step();
+  if (step == nullptr) return false;
   device_ = &device;
+  // The arguments of all these requests begin with the handle.
+  slot_.arguments_as<std::uint64_t>() == generation ? (this->*step)() : answer(EIO);
+  return true;
+}
+
+Call::Step Call::first_step() const {
   switch (slot_.header.opcode) {
     case FUSE_READ:
-      read();
-      return true;
+      return &Call::read;
     case FUSE_WRITE:
-      write();
-      return true;
+      return &Call::write;
     case FUSE_FSYNC:
-      submit(Operation::flush, 0, 0);
-      return true;
+      return &Call::flush;
     case FUSE_FALLOCATE:
-      allocate();
-      return true;
+      return &Call::allocate;
     case FUSE_LSEEK:
-      seek();
-      return true;
+      return &Call::seek;
     default:
-      return false;
+      return nullptr;
   }
 }
 
@@ -71,6 +74,8 @@ void Call::write() {
   const bool sync = (in.flags & O_DSYNC) != 0;
   bytes == 0 ? answer(ENOSPC) : submit(Operation::write, in.offset, bytes, sync);
 }
+
+void Call::flush() { submit(Operation::flush, 0, 0); }
 
 void Call::allocate() {
   const auto in = slot_.arguments_as<fuse_fallocate_in>();

@@ -14,12 +14,17 @@ class Call final : public block::Request {
   Call(const Endpoint& endpoint, Slot& slot, OnAnswered on_answered);
 
   Slot& slot() const { return slot_; }
-  // False, with nothing done, if the slot's request is not one for the device.
-  bool start(block::Device& device);
+  // False, with nothing done, if the slot's request is not one for the device. It fails unless its
+  // handle is of this generation.
+  bool start(block::Device& device, std::uint32_t generation);
 
  private:
+  using Step = void (Call::*)();
+
+  Step first_step() const;
   void read();
   void write();
+  void flush();
   void allocate();
   void seek();
   void survey_from(std::uint64_t at, std::uint64_t most);

@@ -111,7 +111,8 @@ void Node::open(Slot& slot) {
   // leaves nothing stale. What is read-only never changes, and those who map it share its pages.
   const std::uint32_t caching =
       device_.read_only() ? FOPEN_KEEP_CACHE : FOPEN_DIRECT_IO | FOPEN_PARALLEL_DIRECT_WRITES;
-  channel_.answer_with(slot, fuse_open_out{.open_flags = caching | FOPEN_NOFLUSH});
+  channel_.answer_with(
+      slot, fuse_open_out{.fh = state_.generation, .open_flags = caching | FOPEN_NOFLUSH});
 }
 
 void Node::count_handle(const Slot& slot, int change) {

@@ -27,6 +27,7 @@ class FuseServer final : public Server, os::Poller {
         watch_(loop_.watch(endpoint.listener, EPOLLIN, [this](std::uint32_t events) {
           if ((events & EPOLLERR) != 0) note_unmounted();
         })) {
+    if (endpoint.lost_unflushed || takeover_.must_drop_clients()) ++state_->generation;
     for (Slot& slot : state_->slots) {
       Call& call = calls_.emplace_back(endpoint, slot, [this](Call& done) { recycle(done); });
       // The last server may have died between answering and freeing the slot.
@@ -77,7 +78,7 @@ class FuseServer final : public Server, os::Poller {
   }
 
   void serve(Call& call, block::Device& device) {
-    if (call.start(device)) return;
+    if (call.start(device, state_->generation)) return;
     node_.answer(call.slot());
     recycle(call);
   }

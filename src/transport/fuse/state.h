@@ -51,6 +51,8 @@ struct State {
   std::array<Slot, kSlots> slots;
   // For the Takeover. A file that ends before this is extended with zeros.
   std::uint32_t strikes;
+  // Each handle bears the one that it was opened in, and fails in any other.
+  std::uint32_t generation;
 };
 
 }  // namespace lamella::transport::fuse
