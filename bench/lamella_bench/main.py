@@ -7,6 +7,7 @@ import re
 import signal
 import sys
 import time
+import traceback
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -90,6 +91,9 @@ def _measure_row(row: Row, space: Workspace, result: RowResult) -> None:
         result.skipped = str(reason)
     except (BenchError, OSError) as error:
         result.error = str(error)
+    except Exception as error:  # Such as output that does not parse. The other rows can still run.
+        traceback.print_exc()
+        result.error = repr(error)
 
 
 def _settings(arguments: argparse.Namespace) -> Settings:
