@@ -1,13 +1,15 @@
 """What every row works with."""
 
+import functools
 import itertools
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from .load import Generator
 from .settings import BLOCK, GIB, Settings
@@ -15,6 +17,8 @@ from .system import count_extents, evict_file, files_under
 
 MANY_EXTENTS = 200
 ROOM_TO_KEEP = 20 * GIB
+
+Made = TypeVar("Made")
 
 
 class Workspace:
@@ -49,6 +53,25 @@ class Workspace:
                 if large and count_extents(path) >= MANY_EXTENTS:
                     evict_file(path)
                     path.rename(self._scratch / f"spent-{next(self._serial)}")
+
+
+def once(make: Callable[[Workspace], Made]) -> Callable[[Workspace], Made]:
+    """For what several rows share. A failure is shared too, since it may have taken minutes."""
+
+    @functools.cache
+    def outcome(space: Workspace) -> Made | Exception:
+        try:
+            return make(space)
+        except Exception as error:
+            return error
+
+    def shared(space: Workspace) -> Made:
+        made = outcome(space)
+        if isinstance(made, Exception):
+            raise made
+        return made
+
+    return shared
 
 
 @contextmanager

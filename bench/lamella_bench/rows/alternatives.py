@@ -1,6 +1,5 @@
 """Lamella beside the file systems that people use instead."""
 
-import functools
 import os
 import random
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ from ..subjects.file_systems import need_root
 from ..subjects.sandboxes import Btrfs, BtrfsInPlace, FullCopy, Lamella, Overlay, Sandbox
 from ..subjects.volumes import Volume, new_volume, sync_file_system, volume_on
 from ..system import BenchError, UnavailableError, milliseconds_of, write_noise
-from ..workspace import Workspace
+from ..workspace import Workspace, once
 from .row import LAMELLA, Measured, Row, interleave_several
 
 TABLE = "File systems"
@@ -135,7 +134,7 @@ def _for_each_kind(action: Callable[[str, type[Sandbox]], None]) -> Measured:
     return skipped
 
 
-@functools.cache
+@once
 def _all_steps(space: Workspace) -> dict[str, Measured]:
     opened: dict[str, tuple[Volume, Sandbox]] = {}
     with ExitStack() as stack:

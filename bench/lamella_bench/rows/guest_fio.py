@@ -1,6 +1,5 @@
 """The published fio jobs, in a guest and on the bare host."""
 
-import functools
 import re
 import shlex
 import shutil
@@ -17,7 +16,7 @@ from ..subjects.file_systems import make_ext4
 from ..subjects.guest import Guest, firecracker_guest, need_firecracker, scale_down
 from ..subjects.guest_disks import LAMELLA, guest_disks, machines
 from ..system import BenchError, UnavailableError, need, run
-from ..workspace import Workspace
+from ..workspace import Workspace, once
 from .row import Measured, in_guests, interleave_several
 
 FULL_SECONDS = 10
@@ -98,7 +97,7 @@ def _firecracker_guests(space: Workspace, stack: ExitStack, image: Path) -> dict
     }
 
 
-@functools.cache
+@once
 def _all_jobs(space: Workspace) -> dict[str, Measured]:
     skipped: Measured = {}
     with ExitStack() as stack:

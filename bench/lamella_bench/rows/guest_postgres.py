@@ -1,6 +1,5 @@
 """The published experiments with PostgreSQL."""
 
-import functools
 import re
 import time
 from collections.abc import Iterator
@@ -21,7 +20,7 @@ from ..subjects.guest_disks import (
 )
 from ..subjects.postgres import MOUNT, START, database_image, guest_memory, inside, pgbench, query
 from ..system import BenchError, on_schedule
-from ..workspace import Workspace
+from ..workspace import Workspace, once
 from .row import Measured, in_guests, interleave_several
 
 # Seconds, at the full size.
@@ -59,7 +58,7 @@ def _rate(guest: Guest, seconds: int, workload: str) -> float:
     return float(found[1])
 
 
-@functools.cache
+@once
 def _rates(space: Workspace) -> dict[str, Measured]:
     def sample(guest: Guest) -> dict[str, float]:
         return {name: _rate(guest, _seconds(space, SAMPLE), one) for name, one in WORKLOADS.items()}

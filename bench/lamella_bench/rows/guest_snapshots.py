@@ -1,6 +1,5 @@
 """The published snapshot experiments: the same change, onto a small state and a large one."""
 
-import functools
 from contextlib import ExitStack
 from functools import partial
 
@@ -19,7 +18,7 @@ from ..subjects.guest_disks import (
     machines,
 )
 from ..system import milliseconds_of
-from ..workspace import Workspace
+from ..workspace import Workspace, once
 from .row import Measured, in_guests, interleave_several
 
 FULL_CHANGE = 100 * MIB
@@ -41,7 +40,7 @@ def _sample(machine: Machine) -> dict[str, float]:
     return {TIME: taken, BYTES: kept[0] / MIB}
 
 
-@functools.cache
+@once
 def _snapshots(space: Workspace) -> dict[str, Measured]:
     mebibytes = FULL_CHANGE // scale_down(space) // MIB
     subjects: dict[str, Machine] = {}

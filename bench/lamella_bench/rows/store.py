@@ -1,6 +1,5 @@
 """Publishing a family of images and pulling it: speed, and bytes stored."""
 
-import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from ..settings import MIB
 from ..subjects.archivers import Archiver, LamellaStore, Transfer, peers
 from ..subjects.family import Family, Member, image_family
 from ..system import files_under, milliseconds_of, run
-from ..workspace import Workspace
+from ..workspace import Workspace, once
 from .row import LAMELLA, STORE, Measured, Row
 
 PEERS = ("restic", "casync")
@@ -79,7 +78,7 @@ def _finalists(trials: dict[Archiver, Sample]) -> list[Archiver]:
     return list(dict.fromkeys(chosen))
 
 
-@functools.cache
+@once
 def _contest(space: Workspace) -> Contest:
     """All the rows here report on this one run."""
     with space.directory() as scratch:

@@ -1,6 +1,5 @@
 """One small guest for every subject: Lamella's default kernel, and a shell on the serial port."""
 
-import functools
 import json
 import os
 import re
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from ..settings import MIB
 from ..system import BenchError, UnavailableError, child, failure_of, need, run
-from ..workspace import Workspace
+from ..workspace import Workspace, once
 from .containers import static_busybox
 from .lamella import lamella_root
 
@@ -78,7 +77,7 @@ def _make_initramfs(tree: Path, kernel: Path) -> Path:
     return archive
 
 
-@functools.cache
+@once
 def platform(space: Workspace) -> Platform:
     need("qemu-system-x86_64", "qemu-system-x86")
     found = _doctor(space)
@@ -175,7 +174,7 @@ def qemu_guest(space: Workspace, socket: Path, memory: int) -> Iterator[Guest]:
         yield guest
 
 
-@functools.cache
+@once
 def _vmlinux(space: Workspace) -> Path:
     """Firecracker takes no bzImage. The offsets are those of Linux's x86 boot protocol."""
     image = platform(space).kernel.read_bytes()

@@ -1,12 +1,11 @@
 """PostgreSQL 15 in a guest: its image, and the scripts that drive it."""
 
-import functools
 import shlex
 from pathlib import Path
 
 from ..settings import GIB, MIB
 from ..system import need, run
-from ..workspace import Workspace
+from ..workspace import Workspace, once
 from .containers import SCRIPTS, debian_tree
 from .file_systems import make_ext4
 from .guest import qemu_guest, scale_down
@@ -67,7 +66,7 @@ def _setup_scripts(space: Workspace, scale: int) -> list[str]:
     ]
 
 
-@functools.cache
+@once
 def database_image(space: Workspace) -> Path:
     """A raw image with pgbench's tables, cleanly shut down. Every row starts from this one."""
     tree = space.build / "postgres-tree"
