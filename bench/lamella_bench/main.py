@@ -43,6 +43,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--only", nargs="+", choices=names, default=[], metavar="ROW", help=", ".join(names))
     add("--rounds", type=int, metavar="N", help="samples for each subject (default: 5)")
     add("--scale-down", type=int, metavar="N", help="divides the published experiments")
+    add("--timeout", type=int, metavar="SECONDS", help="gives up on a row after that long")
     add("--scratch", type=Path, metavar="DIR", help="where the disks go (default: --build)")
     add("--keep-scratch", action="store_true", help="leave the files that are slow to remove")
     add("--json", type=Path, metavar="FILE", help="the results (default: bench.json in --build)")
@@ -55,6 +56,8 @@ def _parse_arguments() -> argparse.Namespace:
         parser.error("--scale-down must be from 1 to 100")
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if arguments.timeout is not None and arguments.timeout < 1:
+        parser.error("--timeout must be at least 1")
     return arguments
 
 
@@ -80,11 +83,16 @@ def _conditions(settings: Settings, scratch: Path) -> dict[str, str]:
     }
 
 
-def _measure_row(row: Row, space: Workspace, result: RowResult) -> None:
+def _patience(row: Row, settings: Settings) -> int:
+    # Fewer rounds do not shorten what comes before them, such as the 10,000 snapshots of `history`.
+    rounds = max(settings.rounds, Settings().rounds)
+    return PATIENCE_PER_ROUND * rounds + (PATIENCE_WITH_GUESTS if row.boots_guests else 0)
+
+
+def _measure_row(row: Row, space: Workspace, result: RowResult, patience: int) -> None:
     try:
         os.sync()
-        patience = PATIENCE_PER_ROUND * space.settings.rounds
-        with deadline(patience + (PATIENCE_WITH_GUESTS if row.boots_guests else 0)):
+        with deadline(patience):
             result.series = row.measure(space)
             result.caveat = row.caveat(space) if row.caveat else ""
     except UnavailableError as reason:
@@ -121,7 +129,9 @@ def _measure(arguments: argparse.Namespace, destination: Path) -> list[RowResult
             if row.boots_guests and arguments.quick and not arguments.only:
                 result.skipped = "a quick run boots no guest"
             else:
-                result.seconds = milliseconds_of(partial(_measure_row, row, space, result)) / 1000
+                patience = arguments.timeout or _patience(row, settings)
+                measure = partial(_measure_row, row, space, result, patience)
+                result.seconds = milliseconds_of(measure) / 1000
             print(f"{result.seconds:.0f} s", result.error or result.skipped, file=sys.stderr)
             results.add(destination, result)
             measured.append(result)
