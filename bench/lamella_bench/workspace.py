@@ -16,7 +16,8 @@ from .settings import BLOCK, GIB, Settings
 from .system import count_extents, evict_file, files_under
 
 MANY_EXTENTS = 200
-ROOM_TO_KEEP = 20 * GIB
+# More than the file systems need, which come late in a run.
+ROOM_TO_KEEP = 35 * GIB
 
 Made = TypeVar("Made")
 
