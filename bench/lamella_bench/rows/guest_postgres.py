@@ -27,6 +27,8 @@ from .row import Measured, in_guests, interleave_several
 SAMPLE = 30
 TIMELINE = 300
 PERIOD = 30
+# pgbench's time includes connecting, and its log's first and last seconds are only parts of one.
+MARGIN = 6
 WORKLOADS = {"TPC-B": "tpcb-like", "select-only": "select-only"}
 RESTORE, BOOT, RECOVERY = "restore", "boot", "recovery"
 COUNT_COMMITS = query("SELECT count(*) FROM pgbench_history")
@@ -81,8 +83,8 @@ def _timeline(space: Workspace, machine: Machine, *, snapshots: bool) -> Series:
         marks.append(guest_clock + time.monotonic())
         machine.disk.snapshot(guest)
 
-    # The log's first and last seconds are only parts of one.
-    guest.begin(pgbench(seconds + 2, "--log --log-prefix=/tmp/second --aggregate-interval=1"))
+    log = "--log --log-prefix=/tmp/second --aggregate-interval=1"
+    guest.begin(pgbench(seconds + MARGIN, log))
     if snapshots:
         time.sleep(2 + period / 2)
         on_schedule(snapshot, period, seconds // period)
@@ -90,8 +92,9 @@ def _timeline(space: Workspace, machine: Machine, *, snapshots: bool) -> Series:
     lines = guest.do("cut -d ' ' -f 1,2 /disk/tmp/second.*").splitlines()
     commits = {int(second): int(count) for second, count in map(str.split, lines)}
     first = min(commits) + 1
-    # A second that the log lacks had no commit.
-    samples = [float(commits.get(first + second, 0)) for second in range(seconds)]
+    # A second that the log skips had no commit. Those after its end were not measured.
+    end = min(first + seconds, max(commits))
+    samples = [float(commits.get(second, 0)) for second in range(first, end)]
     return Series("tps", samples, marks=[mark - first for mark in marks])
 
 
