@@ -161,6 +161,27 @@ def _bytes_kept(space: Workspace) -> Measured:
     return measured | {CHANGED: Series("MiB", [change / MIB])}
 
 
+def _bytes_published(space: Workspace) -> Measured:
+    change = space.settings.change
+
+    def probe(root: Root, socket: Path, store: Path, noise: Path) -> float:
+        # The client's pattern would be stored once, and compressed.
+        noise.write_bytes(os.urandom(change))
+        before = allocated_bytes(store)
+        uri = f"nbd+unix:///?socket={socket}"
+        run("qemu-img", "convert", "-n", "-f", "raw", "-O", "raw", noise, uri)
+        root.do("push", root.snapshot("disk").name)
+        return (allocated_bytes(store) - before) / MIB
+
+    with space.directory() as directory, lamella_root(space) as root:
+        socket, store = space.new_socket(), directory / "store"
+        root.do("store", "set", store)
+        root.do("create", "disk", "--size", str(space.settings.disk))
+        root.do("attach", "disk", "--nbd", socket)
+        probes = {LAMELLA: partial(probe, root, socket, store, directory / "noise")}
+        return interleave(space, "MiB", probes) | {CHANGED: Series("MiB", [change / MIB])}
+
+
 ROWS = (
     Row(
         "snapshot-dirty",
@@ -203,6 +224,13 @@ ROWS = (
         SNAPSHOTS,
         "Bytes kept for the change",
         _bytes_kept,
+        (Bound(LAMELLA, "at most", 1.02, CHANGED),),
+    ),
+    Row(
+        "bytes-published",
+        SNAPSHOTS,
+        "Bytes published for the change",
+        _bytes_published,
         (Bound(LAMELLA, "at most", 1.02, CHANGED),),
     ),
 )
