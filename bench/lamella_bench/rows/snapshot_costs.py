@@ -12,9 +12,10 @@ from ..load import Load, fill
 from ..results import Bound, Series
 from ..settings import BLOCK, GIB, MIB, TIB
 from ..subjects.containers import static_busybox
-from ..subjects.file_systems import btrfs_subvolume, overlay_cost_of_one_byte, snapshot_subvolume
+from ..subjects.file_systems import overlay_cost_of_one_byte, snapshot_subvolume
 from ..subjects.lamella import LamellaDisk, Root, lamella_disk, lamella_root
 from ..subjects.qemu import QCOW2, blank_qemu_disk
+from ..subjects.volumes import btrfs_subvolume
 from ..system import UnavailableError, allocated_bytes, milliseconds_of, need, run, write_noise
 from ..workspace import Workspace
 from .row import LAMELLA, QEMU, SNAPSHOTS, Measured, Row, interleave

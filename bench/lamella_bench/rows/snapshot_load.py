@@ -11,9 +11,10 @@ from ..load import Load, fill
 from ..results import Bound, Series
 from ..settings import MIB
 from ..subjects.disk import Disk
-from ..subjects.file_systems import btrfs_subvolume, snapshot_subvolume
+from ..subjects.file_systems import snapshot_subvolume
 from ..subjects.lamella import lamella_disk
 from ..subjects.qemu import QCOW2, SMALL_CLUSTERS, SUBCLUSTERS, Config, QemuDisk, qemu_disk
+from ..subjects.volumes import btrfs_subvolume
 from ..system import UnavailableError, on_schedule, run
 from ..workspace import Workspace
 from .row import LAMELLA, SNAPSHOTS, Measured, Row, interleave

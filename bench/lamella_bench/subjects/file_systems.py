@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..settings import GIB
 from ..system import BenchError, UnavailableError, allocated_bytes, need, run
 from ..workspace import Workspace
 
@@ -51,17 +50,6 @@ def mounted_ext4(image: Path) -> Iterator[Path]:
     need_root()
     with mounted("ext4", "loop,ro", image, image.with_suffix(".mount")) as top:
         yield top
-
-
-@contextmanager
-def btrfs_subvolume(space: Workspace) -> Iterator[Path]:
-    """On a loop device."""
-    need_root()
-    with space.directory() as directory:
-        image = make_btrfs(directory / "btrfs.img", 16 * GIB)
-        with mounted("btrfs", "loop", image, directory / "mount") as top:
-            run("btrfs", "subvolume", "create", top / "live")
-            yield top / "live"
 
 
 def snapshot_subvolume(subvolume: Path) -> None:

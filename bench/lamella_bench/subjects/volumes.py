@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from shutil import disk_usage
 
+from ..settings import GIB
 from ..system import BenchError, UnavailableError, need, run
 from ..workspace import Workspace
 from .file_systems import make_btrfs, make_ext4, mounted, need_root
@@ -73,3 +74,10 @@ def new_volume(space: Workspace, kind: str, size: int) -> Iterator[Volume]:
         image = (make_btrfs if kind == "btrfs" else make_ext4)(directory / "volume.img", size)
         with volume_on(kind, image) as volume:
             yield volume
+
+
+@contextmanager
+def btrfs_subvolume(space: Workspace) -> Iterator[Path]:
+    with new_volume(space, "btrfs", 16 * GIB) as volume:
+        run("btrfs", "subvolume", "create", volume.top / "live")
+        yield volume.top / "live"
