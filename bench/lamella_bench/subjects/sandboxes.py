@@ -4,7 +4,9 @@ Whatever makes a new state returns once that state is durable.
 """
 
 import shutil
+import sqlite3
 from abc import ABC, abstractmethod
+from contextlib import closing
 from pathlib import Path
 
 from ..settings import GIB
@@ -220,6 +222,9 @@ class Lamella(Sandbox):
 
     def salvage(self, snapshots: int) -> tuple[Path, Path]:
         self.snapshots = snapshots
+        # A power cut also changes the boot id, by which the daemon knows that its mounts are gone.
+        with closing(sqlite3.connect(self._root.path / "catalog.db")) as catalog, catalog:
+            catalog.execute("UPDATE attachments SET boot_id = 'before the cut'")
         newest = self.top / "salvaged"
         self._root.do("cp", "disk:/", newest)
         self._root.do("cp", f"{self._last}:/", self._frozen())
