@@ -66,7 +66,7 @@ void replace_text(const os::Path& path, std::string_view text) {
 void remove_guest_files(const Root& root, const catalog::Attachment& attachment) noexcept try {
   std::filesystem::remove(mark_path(root, attachment));
   if (const auto directory = guest_directory_of(root, attachment)) {
-    std::filesystem::remove_all(*directory);
+    os::remove_tree(*directory);
   }
 } catch (const std::exception&) {
   return;  // The next daemon sweeps.

@@ -191,7 +191,7 @@ void Remote::adopt(catalog::Transaction& transaction, const std::optional<StoreS
   if (same) return;
   const std::scoped_lock tables_lock{tables_mutex_};
   tables_.clear();
-  std::filesystem::remove_all(root_.block_tables());
+  os::remove_tree(root_.block_tables());
 }
 
 std::shared_ptr<store::BlockTable> Remote::block_table(const StoreAccess& access,
@@ -216,7 +216,7 @@ void Remote::drop_block_table(const std::string& tenant) {
   const std::scoped_lock lock{tables_mutex_};
   const os::Path directory = (root_.block_tables() / store::space_of(tenant)).parent_path();
   tables_.erase(directory);
-  std::filesystem::remove_all(directory);
+  os::remove_tree(directory);
 }
 
 void Remote::note_trouble(const std::string& message) {

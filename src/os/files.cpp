@@ -87,6 +87,12 @@ void sync_directory(const Path& path) {
   if (::fsync(fd.get()) != 0) fail_errno("cannot sync {}", path.native());
 }
 
+void remove_tree(const Path& path) {
+  std::error_code error;
+  std::filesystem::remove_all(path, error);
+  if (error) throw system_failure(error.value(), "cannot remove " + path.native());
+}
+
 PendingFile::PendingFile(Path path, mode_t mode)
     : path_(std::move(path)),
       temporary_(directory_of(path_) / (".lamella-" + random_hex(12))),

@@ -27,6 +27,8 @@ Path resolved(const Path& path);
 // Creates the missing parts of the path, durably, for their owner alone.
 void make_directories(const Path& path);
 void sync_directory(const Path& path);
+// With all that is in it, if it exists.
+void remove_tree(const Path& path);
 
 // A file that appears at its path whole and durable on commit(), or not at all.
 class PendingFile {

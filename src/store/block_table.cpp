@@ -54,7 +54,7 @@ BlockTable::BlockTable(const os::Path& directory, std::string tenant) : tenant_(
     if (error.code() != ErrorCode::damaged) throw;
     hints_.reset();
     database_.reset();
-    std::filesystem::remove_all(directory);
+    os::remove_tree(directory);
     open(directory);
   }
 }

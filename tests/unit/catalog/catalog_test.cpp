@@ -120,13 +120,17 @@ TEST_F(Lineage, AReplacedRunKeepsEveryStackAndIsNoFloorAnyMore) {
 
 TEST_F(Lineage, AConfigOutlivesTheSnapshotThatBroughtIt) {
   change([](Transaction& transaction) {
-    transaction.put_config(transaction.find_snapshot("s1").value().id, "{}");
+    const SnapshotId image = transaction.add_snapshot({}, 512, FrozenLayer{LayerId{6}}).id;
+    transaction.put_config(image, "{}");
+    transaction.put_name({"image", image});
+    transaction.put_name({"heir", transaction.add_snapshot(image, 512, {}).id});
   });
-  remove("s1");
+  remove("image");
   change([](Transaction& transaction) { transaction.drop_nameless_ancestors(); });
   auto transaction = catalog.begin();
-  EXPECT_EQ(transaction.find_snapshot("s2").value().parent, std::nullopt);
-  EXPECT_EQ(transaction.config_of(transaction.find_snapshot("s5").value().id), "{}");
+  const Snapshot heir = transaction.find_snapshot("heir").value();
+  EXPECT_EQ(heir.parent, std::nullopt);
+  EXPECT_EQ(transaction.config_of(heir.id), "{}");
 }
 
 TEST_F(Lineage, RefusesANewerFormat) {

@@ -42,7 +42,7 @@ constexpr std::array kExemptions{
 // The kills that leave something unsynced on which the next daemon builds.
 constexpr std::array kTellingKills{"RollbackDiscarding", "Unpublish"};
 // There SQLite ignores a failed sync.
-constexpr std::string_view kTellingFailures = "Create";
+constexpr std::array kTellingFailures{"FirstStart", "Create"};
 
 class Mutation : public testing::Test {
  protected:
@@ -145,7 +145,9 @@ TEST_F(Mutation, AnyOneSyncOrRenameIsMissed) {
     run.undisturbed(keep);
     remove_renames(run, records.back().first);
     if (std::ranges::count(kTellingKills, scenario.name) > 0) run.kill_before_each_sync(0, 1, keep);
-    if (scenario.name == kTellingFailures) run.fail_each_call(0, 1, EIO, keep);
+    if (std::ranges::count(kTellingFailures, scenario.name) > 0) {
+      run.fail_each_call(0, 1, EIO, keep);
+    }
   }
   for (int round = 0; round < 20 && !unnoticed.empty(); ++round) {
     for (const auto& [history, from] : records) remove_syncs(history, from);
