@@ -46,4 +46,4 @@ pack_wheel
 mkdir -p "$out"
 rm -f "$out"/lamella_*.deb "$out"/lamella-*.whl
 mv "$scratch"/*.deb "$scratch"/*.whl "$out"
-ls "$out"/lamella_*.deb "$out"/lamella-*.whl
+printf '%s\n' "$out"/lamella_*.deb "$out"/lamella-*.whl

@@ -1741,7 +1741,7 @@ paths:
               required: [ref, memory, names]
               properties:
                 ref: {$ref: '#/components/schemas/Ref'}
-                memory: {type: integer, minimum: 0}
+                memory: {type: integer, minimum: 0, maximum: 18446744073709551615}
                 names: {$ref: '#/components/schemas/NewNames'}
                 replace: {$ref: '#/components/schemas/Flag'}
                 discard: {$ref: '#/components/schemas/Flag'}
@@ -1776,7 +1776,7 @@ paths:
               required: [ref, memory]
               properties:
                 ref: {$ref: '#/components/schemas/Ref'}
-                memory: {type: integer, minimum: 0}
+                memory: {type: integer, minimum: 0, maximum: 18446744073709551615}
                 fresh_memory: {$ref: '#/components/schemas/Flag'}
       responses:
         '200':
@@ -1805,7 +1805,7 @@ paths:
               required: [ref, memory, name]
               properties:
                 ref: {$ref: '#/components/schemas/Ref'}
-                memory: {type: integer, minimum: 0}
+                memory: {type: integer, minimum: 0, maximum: 18446744073709551615}
                 name: {$ref: '#/components/schemas/Name'}
       responses:
         '200':
@@ -1830,7 +1830,7 @@ paths:
               required: [ref, memory, directory]
               properties:
                 ref: {$ref: '#/components/schemas/Ref'}
-                memory: {type: integer, minimum: 0}
+                memory: {type: integer, minimum: 0, maximum: 18446744073709551615}
                 name: {anyOf: [{$ref: '#/components/schemas/Name'}, {type: 'null'}]}
                 directory: {$ref: '#/components/schemas/HostPath'}
                 owner: {$ref: '#/components/schemas/Owner'}
@@ -1887,7 +1887,7 @@ paths:
                 name: {$ref: '#/components/schemas/Ref'}
                 base: {anyOf: [{$ref: '#/components/schemas/Ref'}, {type: 'null'}]}
                 tenant: {anyOf: [{$ref: '#/components/schemas/Text'}, {type: 'null'}]}
-                size_bytes: {type: integer, minimum: 0}
+                size_bytes: {type: integer, minimum: 0, maximum: 18446744073709551615}
       responses:
         '200':
           description: Done

@@ -57,12 +57,7 @@ os::Fd mount_through_helper(const Root& root, const os::Path& path, mode_t mode)
   if (!os::find_program("fusermount3")) {
     fail(ErrorCode::unsupported, "without root, FUSE needs fusermount3; install the package fuse3");
   }
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    fail_errno("cannot create a socket");
-  }
-  const os::Fd ours{ends[0]};
-  const os::Fd theirs{ends[1]};
+  const auto [ours, theirs] = os::connected_pair(SOCK_STREAM);
   // The helper refuses allow_other unless /etc/fuse.conf permits it, and says so.
   const auto options = fmt::format("fsname={},subtype=lamella,noatime,{}{}", source_for(root),
                                    (mode & 0066U) != 0 ? "allow_other," : "", common_options());

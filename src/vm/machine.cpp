@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "os/error.h"
+#include "os/socket.h"
 #include "vm/boot_failure.h"
 
 namespace lamella::vm {
@@ -73,12 +74,9 @@ Pipe make_pipe() {
 }
 
 SocketPair make_socket_pair() {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    fail_errno("cannot create a socket");
-  }
-  ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
-  return {os::Fd{ends[0]}, os::Fd{ends[1]}};
+  auto [ours, theirs] = os::connected_pair(SOCK_STREAM);
+  ::fcntl(ours.get(), F_SETFL, O_NONBLOCK);
+  return {std::move(ours), std::move(theirs)};
 }
 
 }  // namespace lamella::vm

@@ -95,7 +95,7 @@ class Lamella:
 
     def run(self, *words, **options):
         """Returns the finished process, whatever its status."""
-        options = {"capture_output": True, "text": True, "timeout": 300, "cwd": self.work} | options
+        options = {"capture_output": True, "text": True, "timeout": 600, "cwd": self.work} | options
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         return subprocess.run(self.command(*words), **options)

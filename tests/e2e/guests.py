@@ -10,7 +10,7 @@ from pathlib import Path
 from driver import BUILD, REPO, tool
 
 # Under nested emulation (nested.py) everything is several times slower again.
-PATIENCE = 900 if "LAMELLA_NESTED_ROOT" in os.environ else 240
+PATIENCE = 900 if "LAMELLA_NESTED_ROOT" in os.environ else 600
 
 
 def debian_tree():

@@ -12,7 +12,7 @@ RUNTIME = {"c", "m", "gcc_s", "stdc++", "asan", "ubsan"}
     ("program", "allowed"),
     [
         ("lamella", {"fmt", "inih"}),
-        ("lamella-worker", {"fmt", "spdlog", "uring", "xxhash"}),
+        ("lamella-worker", {"fmt", "seccomp", "spdlog", "uring", "xxhash"}),
     ],
 )
 def test_a_program_loads_only_what_it_needs(program, allowed):

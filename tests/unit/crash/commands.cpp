@@ -269,7 +269,7 @@ std::optional<std::string> Command::promise(Promises& promises) const {
   std::optional<Volume> copy;
   if (verb != "unpublish") copy = outcome.volumes.at(words[0]);
   if (verb == "export") copy->is_disk = false;
-  const std::string name = verb == "export" ? "file:" + words[1] : "store:" + words[0];
+  std::string name = verb == "export" ? "file:" + words[1] : "store:" + words[0];
   promises.copies.try_emplace(name, 1).first->second.push_back(copy);
   return name;
 }
