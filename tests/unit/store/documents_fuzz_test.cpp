@@ -43,7 +43,7 @@ std::vector<ValuePlace> values_in(std::string_view json) {
 }
 
 std::string odd_value(Mutator& mutator) {
-  static const std::vector<std::string> kOdd{
+  static const std::vector<std::string> odd_values{
       "null",
       "true",
       "-1",
@@ -72,7 +72,7 @@ std::string odd_value(Mutator& mutator) {
       '"' + std::string(50000, '[') + std::string(50000, ']') + '"'};
   std::uint64_t number = 4096;
   mutator.change(number);
-  return mutator.one_in(4) ? std::to_string(number) : mutator.any_of(kOdd);
+  return mutator.one_in(4) ? std::to_string(number) : mutator.any_of(odd_values);
 }
 
 std::string forged(const std::string& document, Mutator& mutator) {

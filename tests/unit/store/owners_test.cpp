@@ -17,9 +17,9 @@ class Contest {
  public:
   Contest(std::uint64_t seed, Sabotage sabotage) : turns_(seed) {
     shared_.sabotage = sabotage;
-    std::vector<std::function<void()>> lives;
-    for (std::uint64_t number = 0; number < 3; ++number)
-      lives.emplace_back([=, this] { live(fmt::format("h{}", number), seed * 3 + number); });
+    std::vector<std::function<void()>> lives(3);
+    for (std::uint64_t number = 0; number < lives.size(); ++number)
+      lives[number] = [=, this] { live(fmt::format("h{}", number), seed * 3 + number); };
     turns_.run(lives);
   }
 
