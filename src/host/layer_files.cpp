@@ -148,7 +148,8 @@ std::shared_ptr<const block::FrozenLayer> LayerFiles::load_bare(LayerId id) cons
 os::Path LayerFiles::sums_path(LayerId id) const { return path_of(id, kSums); }
 
 std::shared_ptr<LazyLayer> LayerFiles::lazy(LayerId id) {
-  const std::scoped_lock lock{lazy_mutex_};
+  const std::scoped_lock opening{opening_mutex_};
+  std::unique_lock lock{lazy_mutex_};
   if (const auto known = lazy_.find(id); known != lazy_.end()) return known->second;
   if (lazy_.size() >= kMostIdleLazyLayers) {
     const auto idle = std::ranges::find_if(lazy_, [](const auto& one) {
@@ -156,6 +157,7 @@ std::shared_ptr<LazyLayer> LayerFiles::lazy(LayerId id) {
     });
     if (idle != lazy_.end()) lazy_.erase(idle);
   }
+  lock.unlock();
   auto layer =
       block::open_frozen({static_cast<std::uint64_t>(id), os::open_file(path_of(id, kData), O_RDWR),
                           os::open_file(path_of(id, kMap), O_RDONLY)});
@@ -168,7 +170,9 @@ std::shared_ptr<LazyLayer> LayerFiles::lazy(LayerId id) {
     empty.commit();
   }
   auto opened = std::make_shared<LazyLayer>(std::move(layer), made(kSums), made(kPresence));
-  lazy_.emplace(id, opened);
+  lock.lock();
+  // If the remover has passed meanwhile, nothing would ever let go of its space.
+  if (::access(path_of(id, kData).c_str(), F_OK) == 0 || errno != ENOENT) lazy_.emplace(id, opened);
   return opened;
 }
 

@@ -103,6 +103,8 @@ class LayerFiles {
   void remove_queued(const std::stop_token& stop);
 
   os::Path directory_;
+  // Held through the I/O of opening one, for which the remover need not wait.
+  std::mutex opening_mutex_;
   std::mutex lazy_mutex_;
   std::map<LayerId, std::shared_ptr<LazyLayer>> lazy_;
   std::mutex mutex_;
