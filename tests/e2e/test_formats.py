@@ -16,6 +16,7 @@ import pytest
 from driver import KIB, Lamella, tool
 
 ARCHIVES = sorted((Path(__file__).parent / "formats").glob("*.tar.xz"))
+SHOWING_SETTINGS = ("label d@19", "limit idle", "schedule idle")
 
 
 def digest_of(host, ref):
@@ -30,6 +31,8 @@ def test_an_earlier_root_and_store_open_whole(lamella, work, archive):
     if (work / "store").exists():
         lamella("store", "set", "store")
         assert lamella("verify", "--store")["damage"] == []
+    for command, answer in expected.get("answers", {}).items():
+        assert answer.items() <= lamella(*command.split()).items()
     assert {name: digest_of(lamella, name) for name in lamella.names()} == expected["root"]
     assert lamella("verify")["damage"] == []
     lamella.write("d", b"new")
@@ -60,6 +63,14 @@ def fill_root(host):
     host("rm", *(f"d@{number}" for number in range(1, 18)))
 
 
+def fill_settings(host):
+    """Returns what commands must answer, at the least."""
+    host("label", "d@19", "team=a")
+    host("limit", "idle", "--host-bytes", "1G", "--requests", 5000)
+    host("schedule", "idle", "--keep-last", 3)
+    return {command: host(*command.split()) for command in SHOWING_SETTINGS}
+
+
 def fill_store(host, other):
     for one in (host, other):
         one("store", "set", host.work / "store")
@@ -83,7 +94,8 @@ def make_archive(archive, work):
     # An export takes a snapshot, and this must stay in the live layer.
     host.write("d", text("live", 3), 700 * KIB)
     names["d"] = hashlib.sha256(host.read("d", 1024 * KIB)).hexdigest()
-    (work / "expected.json").write_text(json.dumps({"root": names | stored, "store": stored}))
+    expected = {"root": names | stored, "store": stored, "answers": fill_settings(host)}
+    (work / "expected.json").write_text(json.dumps(expected))
     for one in (host, other):
         one.close()
     shutil.rmtree(host.root / "run")
