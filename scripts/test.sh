@@ -3,16 +3,27 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
+# The sanitizers make tests about five times as slow. Unless LAMELLA_SANITIZE_ALL is 1, they do
+# without the simulations, and get the end-to-end tests of requests and of hostile input.
+simulations=(--exclude-regex '^(Crashes|Each/Operation|Mutation|PowerCut|Fleet|Protocol/Sabotaged)\.')
+sanitized_tests=(tests/e2e/test_{api_bad_input,api_fuzz,bad_input,crashes,damage,engines}.py
+  tests/e2e/test_{files,full_host,fuse_file,library,model,restarts,tools}.py)
+if [[ ${LAMELLA_SANITIZE_ALL:-} == 1 ]]; then
+  simulations=()
+  sanitized_tests=(tests/e2e)
+fi
+
+# unit_tests BUILD_DIR [CTEST_ARGUMENT...]
 unit_tests() {
   step "Unit tests in $1"
-  ctest --test-dir "$1" --parallel "$JOBS" --output-on-failure --no-tests=error
+  ctest --test-dir "$1" --parallel "$JOBS" --output-on-failure --no-tests=error "${@:2}"
 }
 
-# end_to_end_tests BUILD_DIR [PYTEST_ARGUMENT...]
+# end_to_end_tests BUILD_DIR PYTEST_ARGUMENT...
 end_to_end_tests() {
   step "End-to-end tests in $1"
   # Debian's own Python is the one that has the libnbd module.
-  LAMELLA_BUILD=$PWD/$1 /usr/bin/python3 -m pytest tests/e2e --numprocesses "$JOBS" "${@:2}"
+  LAMELLA_BUILD=$PWD/$1 /usr/bin/python3 -m pytest --numprocesses "$JOBS" "${@:2}"
 }
 
 scripts/build.sh everything
@@ -25,12 +36,13 @@ set +m
 trap 'kill -- "-$builder" 2>/dev/null || true' EXIT
 
 unit_tests build
-end_to_end_tests build
+end_to_end_tests build tests/e2e
 
 step "Sanitized build"
 wait "$builder" || { cat build/sanitize.log; fail "the sanitized build failed; see above"; }
 trap - EXIT
 cat build/sanitize.log
-unit_tests build/sanitize
+unit_tests build/sanitize "${simulations[@]}"
 # The plain build has had the default engine.
-LAMELLA_TEST_ENGINE=uring end_to_end_tests build/sanitize -m "not guest and not heavy"
+LAMELLA_TEST_ENGINE=uring end_to_end_tests build/sanitize "${sanitized_tests[@]}" \
+  -m "not guest and not heavy"

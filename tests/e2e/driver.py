@@ -89,7 +89,7 @@ class Lamella:
         self.root = root or work / "root"
 
     def command(self, *words):
-        if ENGINE and "attach" in words and "--engine" not in words:
+        if ENGINE and "attach" in words and not {"--engine", "complete"} & set(words):
             words = (*words, "--engine", ENGINE)
         return [str(BUILD / "lamella"), "--root", str(self.root), *map(str, words)]
 

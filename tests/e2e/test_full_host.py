@@ -200,7 +200,8 @@ def test_a_failed_file_system_fails_requests_but_no_process(host):
 
     for pid in pids:
         kill(pid)
-    tool("umount", host.top)
+    # A dead process's other threads, and its ring, let go of their files a little later.
+    wait_until(lambda: subprocess.run(["umount", host.top], capture_output=True).returncode == 0)
     tool("mount", "-o", "loop", host.image, host.top)
     assert host.run("detach", "a").returncode == 0
     assert host.read("a", 2 * MIB) == b"1" * (2 * MIB)
