@@ -16,6 +16,8 @@ REPO = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LAMELLA_BUILD", REPO / "build")).resolve()
 # For every attach that names none.
 ENGINE = os.environ.get("LAMELLA_TEST_ENGINE")
+# To jump out of a handler on its own signal stack, ASan reads /proc, which a worker may not.
+os.environ.setdefault("ASAN_OPTIONS", "use_sigaltstack=0")
 KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 CRASH_MARKS = ("Sanitizer", "runtime error:", "internal error", "terminate called")
 
@@ -123,9 +125,9 @@ class Lamella:
         names = {path.name for path in (self.root / "layers").iterdir()}
         return sorted(names - {name.replace(".data", ".sums") for name in names if ".data" in name})
 
-    def attach_nbd(self, ref):
+    def attach_nbd(self, ref, *flags):
         socket = self.work / f"{ref}.sock"
-        self("attach", ref, "--nbd", socket)
+        self("attach", ref, "--nbd", socket, *flags)
         return socket
 
     @contextmanager

@@ -78,7 +78,7 @@ def test_another_user_cannot_use_the_api_even_if_the_socket_is_opened_up(lamella
 def test_a_fault_in_a_mapping_fails_that_request_alone(lamella, suffix):
     for disk in ("a", "b"):
         lamella("create", disk, "--size", "1G")
-    with connected(lamella.attach_nbd("a")) as a:
+    with connected(lamella.attach_nbd("a", "--engine", "auto")) as a:
         (file,) = (lamella.root / "layers").glob("*" + suffix)
         with connected(lamella.attach_nbd("b")) as b:
             a.pwrite(b"a" * MIB, 0)
