@@ -78,3 +78,8 @@ int main(int argc, char** argv) try {
   spdlog::error("{}", error.what());
   return 1;
 }
+
+#ifdef __SANITIZE_ADDRESS__
+// To jump out of a handler on its own signal stack, ASan reads /proc, which a worker may not.
+extern "C" const char* __asan_default_options() { return "use_sigaltstack=0"; }
+#endif

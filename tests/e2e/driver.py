@@ -16,8 +16,6 @@ REPO = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LAMELLA_BUILD", REPO / "build")).resolve()
 # For every attach that names none.
 ENGINE = os.environ.get("LAMELLA_TEST_ENGINE")
-# To jump out of a handler on its own signal stack, ASan reads /proc, which a worker may not.
-os.environ.setdefault("ASAN_OPTIONS", "use_sigaltstack=0")
 KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 CRASH_MARKS = ("Sanitizer", "runtime error:", "internal error", "terminate called")
 
