@@ -55,6 +55,12 @@ def _fio(space: Workspace, path: Path, *job: str) -> float:
     return float(result["read"]["iops"] + result["write"]["iops"]) / 1000
 
 
+def _warm_rate(space: Workspace, path: Path, job: list[str], *flags: str) -> float:
+    # A host may drop idle pages from its cache while the other subjects have their turns.
+    _fio(space, path, "--rw=read", "--bs=1m", *flags)
+    return _fio(space, path, *job, *flags)
+
+
 def _measure(work: str, space: Workspace) -> Measured:
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         raise UnavailableError("needs /dev/fuse")
@@ -70,9 +76,9 @@ def _measure(work: str, space: Workspace) -> Measured:
             _fio(space, path, "--rw=write", "--bs=1m", "--direct=1", "--end_fsync=1")
         # Without O_DIRECT, the kernel's cache would answer in QEMU's place.
         probes = {
-            LAMELLA: partial(_fio, space, served, *job, "--direct=1"),
-            QEMU: partial(_fio, space, exported, *job, "--direct=1"),
-            RAW_FILE: partial(_fio, space, raw, *job),
+            LAMELLA: partial(_warm_rate, space, served, job, "--direct=1"),
+            QEMU: partial(_warm_rate, space, exported, job, "--direct=1"),
+            RAW_FILE: partial(_warm_rate, space, raw, job),
         }
         measured = interleave(space, "k/s", probes)
     measured[QEMU].note = str(QEMU_CONFIG)
