@@ -12,8 +12,8 @@ from .statistics import summarize
 
 # The background is transparent, so each of these has to show on white and on near black.
 INK = "#78818b"
-COLOURS = ("#2f81f7", "#d1690a", "#1f9d6b")
-MARKERS = "os^"
+COLOURS = ("#2f81f7", "#d1690a", "#a371f7", "#1f9d6b")
+MARKERS = "osD^"
 STYLE = {
     "font.size": 10,
     "text.color": INK,
@@ -65,7 +65,7 @@ def _draw_curves(figure: Figure, row: RowResult) -> None:
     ticks = [tick for tick in ticks if low <= tick <= high]
     axes.set_yticks(ticks, [f"{tick:,g}" for tick in ticks])
     axes.grid(axis="y")
-    axes.legend(frameon=False, loc="best")
+    axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, fontsize=9)
 
 
 def _draw_timeline(figure: Figure, row: RowResult) -> None:
@@ -82,7 +82,7 @@ def _draw_timeline(figure: Figure, row: RowResult) -> None:
 
 
 def draw(row: RowResult, path: Path) -> None:
-    height, painter = (3.2, _draw_curves) if row.plot == "curves" else (4.6, _draw_timeline)
+    height, painter = (3.8, _draw_curves) if row.plot == "curves" else (4.6, _draw_timeline)
     with rc_context(STYLE):
         figure = Figure(figsize=(6.4, height), layout="constrained")
         painter(figure, row)

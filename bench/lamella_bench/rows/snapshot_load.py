@@ -20,6 +20,7 @@ from ..workspace import Workspace
 from .row import LAMELLA, SNAPSHOTS, Measured, Row, interleave
 
 QCOW2_NAME = "qcow2"
+TUNED_QCOW2 = "qcow2 tuned for this"
 BTRFS = "Btrfs"
 PERIODS = 3
 # The load goes on this long after the call, to catch what a back end puts off.
@@ -131,7 +132,8 @@ def _stall_curve(space: Workspace) -> Measured:
     way = _best_way(lambda way: _stall(partial(_qcow2, space, way), _backlogs(space)[-2]))
     subjects: dict[str, Callable[[], Subject]] = {
         LAMELLA: partial(_lamella, space),
-        QCOW2_NAME: partial(_qcow2, space, way),
+        QCOW2_NAME: partial(_qcow2, space, WAYS[0]),
+        TUNED_QCOW2: partial(_qcow2, space, way),
     }
     skipped: Measured = {}
     with ExitStack() as stack:
@@ -152,7 +154,8 @@ def _stall_curve(space: Workspace) -> Measured:
         measured = interleave(space, "ms", probes)
     for label, (name, size) in points.items():
         measured[label].curve, measured[label].x = name, size // MIB
-    next(series for series in measured.values() if series.curve == QCOW2_NAME).note = str(way)
+    for curve, used in {QCOW2_NAME: WAYS[0], TUNED_QCOW2: way}.items():
+        next(series for series in measured.values() if series.curve == curve).note = str(used)
     return measured | skipped
 
 
