@@ -232,6 +232,7 @@ void Disk::finish_change(Request& request, int cause) {
     syncer_.flush(request);
   } else {
     request.finish(status_of(cause));
+    syncer_.note_change();
   }
 }
 

@@ -43,6 +43,9 @@ class Disk final : public Device {
   // The errno of the sync that failed, or 0.
   int sync_failure() const { return syncer_.failure(); }
 
+  // Whether large new writes go to the device unasked. While they do, the disk is not idle().
+  void set_writes_behind(bool allowed) { syncer_.set_writes_behind(allowed); }
+
   // Throws Error.
   void grow(std::uint64_t size);
 

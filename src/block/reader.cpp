@@ -88,9 +88,11 @@ std::optional<OwnedRun> Reader::frozen_run_at(BlockIndex first, BlockIndex limit
 
 void Reader::read(std::uint64_t at, std::uint64_t bytes, os::Buffers buffers, ColdReads& cold) {
   const Layer* live = stack_.open.empty() ? nullptr : stack_.open.back().get();
+  const Layer* likely = stack_.frozen->empty() ? live : stack_.frozen->front().get();
   BufferCursor out{buffers};
   for (const std::uint64_t end = at + bytes; at < end; at += bytes) {
     const BlockIndex first = block_at(at);
+    if (likely != nullptr) windows_.expect(*likely, at);
     OwnedRun run = open_run_at(
         stack_, first, std::min(blocks_for(end), next_boundary(first, WindowCache::kWindowBlocks)));
     if (run.extent.state == BlockState::inherited) {

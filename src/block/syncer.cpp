@@ -46,6 +46,7 @@ void Syncer::advance() {
       start_flush();
     } else {
       finish_all(waiting_, failure_);
+      if (is_behind()) start_writing_behind();
     }
   }
   if (stack_.open.size() <= 1) {
@@ -107,6 +108,24 @@ void Syncer::start_seal() {
         // Unless that was final, the next flush or seal tries again.
         finish_all(waiting_, outcome_);
         report_seal(outcome_);
+      });
+}
+
+void Syncer::start_writing_behind() {
+  LiveLayer* layer = stack_.open.back().get();
+  std::vector<Extent> filled = windows_.take_filled_windows(*layer);
+  if (filled.empty()) return;
+  busy_ = true;
+  scheduler_.offload(
+      [layer, filled = std::move(filled)] {
+        for (const Extent& extent : filled) {
+          if (layer->write_back(extent) != 0) return;
+        }
+      },
+      [this, layer] {
+        busy_ = false;
+        failure_ = layer->sync_failure();
+        advance();
       });
 }
 

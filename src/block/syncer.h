@@ -1,5 +1,6 @@
 // Makes a disk's open layers durable, one job at a time: first each layer that a cut left behind,
-// oldest first, then the live one if a flush is waiting.
+// oldest first, then the live one if a flush is waiting. With neither to do, it may write behind:
+// send the live layer's filled windows to the device, so that the next flush or seal finds less.
 //
 // That order is what a flush promises. It also means that a layer's map never becomes durable
 // before the maps beneath it, which it may rely on.
@@ -26,6 +27,10 @@ class Syncer {
   // Seals every open layer but the live one, and calls back with an errno or 0.
   void seal(std::function<void(int)> done);
 
+  void set_writes_behind(bool allowed) { writes_behind_ = allowed; }
+  void note_change() {
+    if (is_behind()) start_writing_behind();
+  }
   // Tells a seal to leave room for the guest.
   void note_activity() { active_.store(true, std::memory_order_relaxed); }
   bool busy() const { return busy_; }
@@ -33,10 +38,15 @@ class Syncer {
   int failure() const { return failure_; }
 
  private:
+  bool is_behind() const {
+    return windows_.has_filled_windows() && writes_behind_ && !busy_ && failure_ == 0 &&
+           stack_.open.size() == 1;
+  }
   void advance();
   void report_seal(int cause);
   void start_flush();
   void start_seal();
+  void start_writing_behind();
   int write_back_gently(LiveLayer& layer);
 
   os::Scheduler& scheduler_;
@@ -46,6 +56,7 @@ class Syncer {
 
   std::vector<Request*> waiting_;
   std::vector<std::function<void(int)>> awaiting_seal_;
+  bool writes_behind_ = false;
   bool busy_ = false;
   int failure_ = 0;
 

@@ -1,6 +1,7 @@
 #include "block/window_cache.h"
 
 #include <algorithm>
+#include <span>
 
 namespace lamella::block {
 namespace {
@@ -59,13 +60,20 @@ void WindowCache::RecentBlocks::begin_period() {
   earlier_uses_ = std::exchange(uses_, 0);
 }
 
+void WindowCache::Hints::forget_writes() {
+  unsynced = 0;
+  rewritten = false;
+  dirty = {};
+}
+
 int WindowCache::read(const Layer& layer, os::Access access, std::uint64_t at, std::uint64_t bytes,
                       BufferCursor& out) {
   // A queue cannot tell what a lazy layer lacks.
   const bool may_leave = has_queue_ && layer.partial == nullptr;
   if (may_leave && !maps_) return EAGAIN;
   Slot& slot = slot_for(layer, at);
-  const bool hot = slot.cached.uses() >= kUsesWorthMapping && slot.cached.has_all(at, bytes);
+  RecentBlocks& cached = slot.hints->cached;
+  const bool hot = cached.uses() >= kUsesWorthMapping && cached.has_all(at, bytes);
   os::Window* window = hot ? window_of(slot, layer, access, at) : nullptr;
   const auto load = [&](std::size_t within, std::byte* to, std::size_t size) {
     return window->load(within, to, size);
@@ -80,45 +88,66 @@ int WindowCache::read(const Layer& layer, os::Access access, std::uint64_t at, s
       return cause;
     }
   }
-  slot.cached.add(at, bytes);
+  cached.add(at, bytes);
   return 0;
 }
 
 void WindowCache::note_cached(const Layer& layer, std::uint64_t at, std::uint64_t bytes) {
-  if (maps_) slot_for(layer, at).cached.add(at, bytes);
+  if (maps_) slot_for(layer, at).hints->cached.add(at, bytes);
 }
 
 int WindowCache::write(const Layer& layer, bool overwrite, std::uint64_t at, std::uint64_t bytes,
                        BufferCursor& in) {
   Slot& slot = slot_for(layer, at);
-  if (std::exchange(slot.sync_count, sync_count_) != sync_count_) {
-    slot.dirty = {};
-    slot.unsynced = 0;
-  }
-  slot.unsynced += blocks_for(bytes);
+  Hints& hints = *slot.hints;
+  if (std::exchange(hints.sync_count, sync_count_) != sync_count_) hints.forget_writes();
+  hints.rewritten = hints.rewritten || overwrite;
+  hints.unsynced += blocks_for(bytes);
   unsynced_ += blocks_for(bytes);
   // Once the guest has written a window's worth, dirtying all of it at most doubles the cost.
-  const bool hot = overwrite && slot.dirty.uses() >= kWindowBlocks && slot.dirty.has_all(at, bytes);
+  const bool hot =
+      overwrite && hints.dirty.uses() >= kWindowBlocks && hints.dirty.has_all(at, bytes);
   os::Window* window = hot ? window_of(slot, layer, os::Access::read_write, at) : nullptr;
   const auto store = [&](std::size_t within, const std::byte* from, std::size_t size) {
     return window->store(within, from, size);
   };
   if (window == nullptr || !copy_mapped(at, bytes, in, store)) {
+    if (!overwrite) layer.data->expect_write(at, bytes);
     if (const int cause = layer.data->write(at, in.take(bytes, list_))) return cause;
   }
-  slot.dirty.add(at, bytes);
-  slot.cached.add(at, bytes);
+  hints.dirty.add(at, bytes);
+  hints.cached.add(at, bytes);
+  if (hints.is_filled()) {
+    if (filled_.size() == slots_.size()) filled_.pop_front();
+    filled_.push_back(slot.index);
+  }
   return 0;
+}
+
+std::vector<Extent> WindowCache::take_filled_windows(const Layer& layer) {
+  std::vector<Extent> taken;
+  for (std::size_t count = 0; !filled_.empty() && count < kFilledAtOnce; filled_.pop_front()) {
+    const Slot* slot = find(layer, filled_.front());
+    if (slot == nullptr || !slot->hints->is_filled()) continue;
+    slot->hints->forget_writes();
+    unsynced_ -= std::min(unsynced_, kWindowBlocks);
+    const BlockIndex first = slot->index * kWindowBlocks;
+    if (taken.empty() || taken.back().end != first) taken.push_back({first});
+    taken.back().end = first + kWindowBlocks;
+    ++count;
+  }
+  return taken;
 }
 
 std::vector<Extent> WindowCache::begin_sync(const Layer& layer) {
   const std::uint64_t ending = sync_count_++;
+  filled_.clear();
   if (std::exchange(unsynced_, 0) < 2 * kBacklogSliceBlocks) return {};
 
   std::vector<std::pair<std::uint32_t, BlockIndex>> windows;
-  for (std::size_t i = 0; i < keys_.size(); ++i) {
-    if (keys_[i].layer != &layer || slots_[i]->sync_count != ending) continue;
-    windows.emplace_back(keys_[i].window, std::min(slots_[i]->unsynced, kWindowBlocks));
+  for (const Slot& slot : slots_) {
+    if (slot.layer != &layer || slot.hints->sync_count != ending) continue;
+    windows.emplace_back(slot.index, std::min(slot.hints->unsynced, kWindowBlocks));
   }
   std::ranges::sort(windows);
   std::vector<Extent> slices;
@@ -134,39 +163,41 @@ std::vector<Extent> WindowCache::begin_sync(const Layer& layer) {
 
 WindowCache::Windows WindowCache::release(const Layer& layer) {
   Windows released;
-  for (std::size_t i = 0; i < keys_.size(); ++i) {
-    if (keys_[i].layer != &layer) continue;
-    if (slots_[i]->window) released.push_back(std::move(slots_[i]->window));
-    keys_[i] = {};
+  for (Slot& slot : slots_) {
+    if (slot.layer != &layer) continue;
+    if (slot.window) released.push_back(std::move(slot.window));
+    slot = {};
   }
   return released;
 }
 
-WindowCache::Slot& WindowCache::slot_for(const Layer& layer, std::uint64_t at) {
-  const auto window = static_cast<std::uint32_t>(at / kWindowBytes);
-  // Neighbouring windows take different sets, and the odd factor spreads the layers.
-  const std::size_t set = (window + window / kSets * 37 + layer.id * 101) % kSets * kWays;
-  std::size_t found = set;
-  while (found < set + kWays && (keys_[found].layer != &layer || keys_[found].window != window)) {
-    ++found;
+WindowCache::Slot* WindowCache::find(const Layer& layer, std::uint32_t index) {
+  for (Slot& slot : std::span{&slots_[set_of(layer, index)], kWays}) {
+    if (slot.layer == &layer && slot.index == index) return &slot;
   }
-  if (found == set + kWays) {
-    const auto age = [&](const Key& key) {
-      return key.layer == nullptr ? ~std::uint32_t{0} : uses_ - key.last_use;
-    };
-    found = std::ranges::max_element(&keys_[set], &keys_[set] + kWays, {}, age) - keys_.data();
-    keys_[found] = {&layer, window};
-    slots_[found] = std::make_unique<Slot>();
-  }
-  keys_[found].last_use = ++uses_;
+  return nullptr;
+}
 
-  Slot& slot = *slots_[found];
-  const std::int64_t period = clock_.coarse_time() / kPeriod;
-  for (slot.period = std::max(slot.period, period - 2); slot.period < period; ++slot.period) {
-    slot.cached.begin_period();
-    slot.dirty.begin_period();
+WindowCache::Slot& WindowCache::slot_for(const Layer& layer, std::uint64_t at) {
+  const std::uint32_t index = index_of(at);
+  Slot* slot = find(layer, index);
+  if (slot == nullptr) {
+    Slot* set = &slots_[set_of(layer, index)];
+    slot = std::ranges::max_element(set, set + kWays, {}, [&](const Slot& way) {
+      return way.layer == nullptr ? ~std::uint32_t{0} : uses_ - way.last_use;
+    });
+    *slot = {.layer = &layer, .index = index, .hints = std::make_unique<Hints>()};
   }
-  return slot;
+  __builtin_prefetch(slot->window.get());
+  slot->last_use = ++uses_;
+
+  Hints& hints = *slot->hints;
+  const std::int64_t period = clock_.coarse_time() / kPeriod;
+  for (hints.period = std::max(hints.period, period - 2); hints.period < period; ++hints.period) {
+    hints.cached.begin_period();
+    hints.dirty.begin_period();
+  }
+  return *slot;
 }
 
 os::Window* WindowCache::window_of(Slot& slot, const Layer& layer, os::Access access,

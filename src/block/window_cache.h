@@ -6,6 +6,7 @@
 // expires. Each mapped window costs one page of page tables, which bounds their number.
 #pragma once
 #include <array>
+#include <deque>
 #include <memory>
 #include <vector>
 
@@ -36,6 +37,11 @@ class WindowCache {
     has_queue_ = has_queue;
   }
 
+  // Ahead of the search for a block's layer, so that the CPU's cache misses of the two overlap.
+  void expect(const Layer& likely, std::uint64_t at) const {
+    const Slot* set = &slots_[set_of(likely, index_of(at))];
+    for (std::size_t way = 0; way < kWays; way += 2) __builtin_prefetch(set + way);
+  }
   // Gives EAGAIN if the bytes are not cached, or probably not. `access` is what the layer allows.
   [[nodiscard]] int read(const Layer& layer, os::Access access, std::uint64_t at,
                          std::uint64_t bytes, BufferCursor& out);
@@ -45,6 +51,11 @@ class WindowCache {
   [[nodiscard]] int write(const Layer& layer, bool overwrite, std::uint64_t at, std::uint64_t bytes,
                           BufferCursor& in);
 
+  // Windows that were new to their layer and have been written exactly once all over, as by a large
+  // copy. Such data is seldom changed again soon, so it may as well go to the device.
+  bool has_filled_windows() const { return filled_.size() >= kFilledAtOnce; }
+  // A slice of the oldest, which count as clean from now on. Those of other layers are forgotten.
+  std::vector<Extent> take_filled_windows(const Layer& layer);
   // A sync is about to clean every page. If the layer has many dirty ones, returns consecutive
   // ranges that each hold a few MiB of them, as far as they are remembered.
   std::vector<Extent> begin_sync(const Layer& layer);
@@ -54,6 +65,7 @@ class WindowCache {
  private:
   static constexpr std::size_t kSets = 256;
   static constexpr std::size_t kWays = 8;
+  static constexpr std::size_t kFilledAtOnce = kBacklogSliceBlocks / kWindowBlocks;
 
   // The blocks of one window that were used in this period or the one before.
   class RecentBlocks {
@@ -75,22 +87,36 @@ class WindowCache {
     std::array<Word, kWindowBlocks / 64> words_{};
   };
 
-  struct Slot {
-    std::unique_ptr<os::Window> window;
+  struct Hints {
     std::int64_t period = 0;
+    RecentBlocks cached;
     std::uint64_t sync_count = 0;
     // Written since that sync, rewrites included.
     BlockIndex unsynced = 0;
-    RecentBlocks cached;
+    bool rewritten = false;
     RecentBlocks dirty;
+
+    bool is_filled() const { return unsynced == kWindowBlocks && !rewritten; }
+    void forget_writes();
   };
 
-  struct Key {
+  // The copies sweep all this out of the CPU's cache, so each pointer to follow is a miss. These
+  // two can be followed at once.
+  struct alignas(32) Slot {
     const Layer* layer = nullptr;
-    std::uint32_t window = 0;
+    std::uint32_t index = 0;
     std::uint32_t last_use = 0;
+    std::unique_ptr<os::Window> window;
+    // Made on first use, so that an idle disk costs little.
+    std::unique_ptr<Hints> hints;
   };
 
+  static std::uint32_t index_of(std::uint64_t at) { return at / kWindowBytes; }
+  // Neighbouring windows take different sets, and the odd factor spreads the layers.
+  static std::size_t set_of(const Layer& layer, std::uint32_t index) {
+    return (index + index / kSets * 37 + layer.id * 101) % kSets * kWays;
+  }
+  Slot* find(const Layer& layer, std::uint32_t index);
   Slot& slot_for(const Layer& layer, std::uint64_t at);
   os::Window* window_of(Slot& slot, const Layer& layer, os::Access access, std::uint64_t at) const;
 
@@ -98,12 +124,11 @@ class WindowCache {
   bool maps_ = true;
   bool has_queue_ = false;
   unsigned reads_to_leave_ = 0;
-  std::vector<Key> keys_ = std::vector<Key>(kSets * kWays);
-  // Made on first use, so that an idle disk costs little.
-  std::vector<std::unique_ptr<Slot>> slots_ = std::vector<std::unique_ptr<Slot>>(kSets * kWays);
+  std::vector<Slot> slots_ = std::vector<Slot>(kSets * kWays);
   std::uint32_t uses_ = 0;
   std::uint64_t sync_count_ = 0;
   BlockIndex unsynced_ = 0;
+  std::deque<std::uint32_t> filled_;
   std::vector<iovec> list_;
 };
 

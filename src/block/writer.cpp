@@ -44,6 +44,7 @@ void Writer::read_edge(BlockIndex block, Edges::Block& edge, ColdReads& cold) {
 }
 
 int Writer::apply(const Request& request, Edges* edges, std::vector<Extent>& to_punch) {
+  windows_.expect(live(), request.offset);
   const Shape shape{request};
   BufferCursor cursor{request.buffers};
   BufferCursor* in = request.operation == Operation::write ? &cursor : nullptr;

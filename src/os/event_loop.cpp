@@ -117,6 +117,7 @@ void EventLoop::run() {
   Spin spin;
   Clock::time_point next_dispatch;
   while (!stopping_) {
+    ++turn_;
     run_posted();
     const bool worked = run_pollers();
     const auto now = Clock::now();
@@ -161,6 +162,7 @@ void EventLoop::dispatch(int timeout_ms) {
   std::array<epoll_event, 32> events;  // NOLINT(*-member-init): filled by the kernel.
   const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), timeout_ms);
   asleep_ = false;
+  ++turn_;
   for (int i = 0; i < count; ++i) {
     const std::uint64_t key = events[i].data.u64;
     const auto found = handlers_.find(key);

@@ -78,6 +78,8 @@ class EventLoop {
 
   void run();
   void stop() noexcept { stopping_ = true; }
+  // Changes on each turn, and after each sleep.
+  std::uint64_t turn() const noexcept { return turn_; }
 
  private:
   void run_posted();
@@ -90,6 +92,7 @@ class EventLoop {
   std::uint64_t next_key_ = 1;
   std::vector<Poller*> pollers_;
   bool stopping_ = false;
+  std::uint64_t turn_ = 0;
 
   std::mutex posted_mutex_;
   std::vector<Task> posted_;

@@ -87,12 +87,12 @@ class PosixFile final : public File, public std::enable_shared_from_this<PosixFi
  public:
   explicit PosixFile(Fd fd) : fd_(std::move(fd)) {
     struct statfs info{};
-    in_memory_ = ::fstatfs(fd_.get(), &info) == 0 && info.f_type == TMPFS_MAGIC;
+    if (::fstatfs(fd_.get(), &info) == 0) file_system_ = info.f_type;
   }
 
   int read(std::uint64_t at, Buffers out, Wait wait) noexcept override {
     // tmpfs refuses RWF_NOWAIT, and has no device to wait for.
-    const int flags = wait == Wait::never && !in_memory_ ? RWF_NOWAIT : 0;
+    const int flags = wait == Wait::never && file_system_ != TMPFS_MAGIC ? RWF_NOWAIT : 0;
     const int cause = transfer(at, out, [&](const iovec* parts, int count, off_t offset) {
       return ::preadv2(fd_.get(), parts, count, offset, flags);
     });
@@ -105,6 +105,14 @@ class PosixFile final : public File, public std::enable_shared_from_this<PosixFi
       return count == 1 ? ::pwrite(fd_.get(), parts->iov_base, parts->iov_len, offset)
                         : ::pwritev(fd_.get(), parts, count, offset);
     });
+  }
+
+  // ext4 reserves a write's blocks one by one, which for a large write costs more than allocating
+  // them at once. If that fails, the write tells why.
+  void expect_write(std::uint64_t at, std::uint64_t bytes) noexcept override {
+    constexpr std::uint64_t kWorthAllocating = std::uint64_t{512} << 10;
+    if (bytes < kWorthAllocating || file_system_ != EXT4_SUPER_MAGIC) return;
+    ::fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(at), static_cast<off_t>(bytes));
   }
 
   int punch(std::uint64_t at, std::uint64_t bytes) noexcept override {
@@ -164,7 +172,7 @@ class PosixFile final : public File, public std::enable_shared_from_this<PosixFi
 
  private:
   Fd fd_;
-  bool in_memory_;
+  std::uint64_t file_system_ = 0;
 };
 
 std::uint64_t era_of(int fd) {

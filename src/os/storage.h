@@ -37,6 +37,8 @@ class File {
   // gives EAGAIN unless it is all cached.
   [[nodiscard]] virtual int read(std::uint64_t at, Buffers out, Wait wait) noexcept = 0;
   [[nodiscard]] virtual int write(std::uint64_t at, Buffers in) noexcept = 0;
+  // A hint that this hole is about to be written, all of it.
+  virtual void expect_write(std::uint64_t /*at*/, std::uint64_t /*bytes*/) noexcept {}
   [[nodiscard]] virtual int punch(std::uint64_t at, std::uint64_t bytes) noexcept = 0;
   [[nodiscard]] virtual int resize(std::uint64_t bytes) noexcept = 0;
   // Sends a range to the device and waits. That makes nothing durable, but an error here is a

@@ -29,7 +29,8 @@ bool moves_data(const block::Request& request) {
 }  // namespace
 
 Governor::Governor(os::EventLoop& loop, block::Disk& disk, Surroundings surroundings)
-    : disk_(disk),
+    : loop_(loop),
+      disk_(disk),
       surroundings_(std::move(surroundings)),
       budget_(disk.stack()),
       alarm_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
@@ -47,12 +48,15 @@ void Governor::submit(block::Request& request) noexcept {
   passage.length = request.length;
   passage.buffers = request.buffers;
   passage.original = &request;
-  passage.began = Clock::now();
+  // In a batch one request begins as the last ends, and the clock costs a twentieth of a cached
+  // one.
+  const bool follows = std::exchange(finished_on_turn_, std::nullopt) == loop_.turn();
+  passage.began = follows ? finished_ : Clock::now();
   passage.mark = mark();
 
   if (requests_.is_limited() || bytes_.is_limited()) [[unlikely]] {
     throttled_.push_back(&passage);
-    admit_in_turn(passage.began);
+    admit_in_turn(Clock::now());
     if (!throttled_.empty()) ++counters_.throttled;
   } else {
     admit(passage);
@@ -148,7 +152,9 @@ void Governor::finish(Passage& passage, IoStatus status) {
 
 void Governor::complete(Passage& passage, IoStatus status) {
   const bool ok = status == IoStatus::ok;
-  const auto took = Clock::now() - passage.began;
+  finished_ = Clock::now();
+  finished_on_turn_ = loop_.turn();
+  const auto took = finished_ - passage.began;
   block::Request& original = *passage.original;
   switch (passage.operation) {
     case Operation::read:

@@ -68,6 +68,7 @@ class Governor final : public block::Device {
   void wake_by(Clock::time_point when);
   void on_alarm();
 
+  const os::EventLoop& loop_;
   block::Disk& disk_;
   Surroundings surroundings_;
   std::deque<Passage> passages_;
@@ -92,6 +93,9 @@ class Governor final : public block::Device {
   os::EventLoop::Watch alarm_watch_;
   Clock::time_point alarm_time_ = Clock::time_point::max();
 
+  // When the last request finished, and on which turn of the loop.
+  Clock::time_point finished_;
+  std::optional<std::uint64_t> finished_on_turn_;
   Counters counters_;
   std::uint64_t durable_mark_ = 0;
 };

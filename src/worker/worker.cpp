@@ -240,6 +240,7 @@ void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd>
                              std::exchange(peer.staged_open, {})},
                 tuning);
   disk_->set_supplier(&supply_line_);
+  disk_->set_writes_behind(true);
   governor_.emplace(loop_, *disk_,
                     Governor::Surroundings{[this] { return os::free_bytes_at(space_probe_.get()); },
                                            [this] { return server_->clients() > 0; }, home_.log});
@@ -325,6 +326,7 @@ void Worker::shut_down(const Peer& requester, bool flush) {
     home_.end(true);
     return;
   }
+  disk_->set_writes_behind(false);
   disk_->release();
   supply_line_.close();
   governor_->give_up();
@@ -339,6 +341,7 @@ void Worker::hand_over(const Peer& requester, bool flush) {
     return;
   }
   governor_->pause();
+  disk_->set_writes_behind(false);
   disk_->release();
   end_once_idle(requester, flush, Clock::now() + kLongestDrain);
 }

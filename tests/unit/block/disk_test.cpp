@@ -75,6 +75,12 @@ class Disk : public testing::Test {
     EXPECT_EQ(run(request), IoStatus::ok);
     return request.bytes;
   }
+  Bytes after_a_power_cut(std::uint64_t at) {
+    disk.reset();
+    machine.contents = machine.contents.after_power_cut(random);
+    reopen();
+    return read(at);
+  }
   std::shared_ptr<block::LiveLayer> next_layer() {
     frozen.push_back(live);
     machine.create_layer(++live);
@@ -302,12 +308,6 @@ TEST_F(Disk, AFailedSealIsReportedAndLosesNoRead) {
 }
 
 TEST_F(Disk, AFullHostFailsFlushesAndSealsOnlyWhileItIsFull) {
-  const auto after_a_power_cut = [&](std::uint64_t at) {
-    disk.reset();
-    machine.contents = machine.contents.after_power_cut(random);
-    reopen();
-    return read(at);
-  };
   flush();
   write(0, 1);
   failures = {{OsCall::write, ENOSPC}};
@@ -343,6 +343,48 @@ TEST_F(Disk, SendsALargeBacklogToTheDeviceInSlices) {
   disk->cut(next_layer());
   flush();
   EXPECT_EQ(calls[OsCall::write_back], 3U);
+}
+
+constexpr std::uint64_t kWindowBytes = block::WindowCache::kWindowBytes;
+
+TEST_F(Disk, WritesBehindOnlyWindowsThatWereWrittenOnceAllOver) {
+  disk->set_writes_behind(true);
+  calls.clear();
+  write(0, 1, 4 * kWindowBytes);
+  EXPECT_EQ(calls[OsCall::write_back], 1U);
+  EXPECT_EQ(calls[OsCall::sync], 0U);
+
+  write(0, 2, 4 * kWindowBytes);
+  for (std::uint64_t i = 4; i < 8; ++i) write(i * kWindowBytes, 3, kWindowBytes - kBlockBytes);
+  disk->set_writes_behind(false);
+  write(8 * kWindowBytes, 4, 4 * kWindowBytes);
+  EXPECT_EQ(calls[OsCall::write_back], 1U);
+}
+
+TEST_F(Disk, AFlushAndASnapshotWaitForWhatIsBeingWrittenBehind) {
+  disk->set_writes_behind(true);
+  Request first{Operation::write, 0, 8 * kWindowBytes, 1};
+  Request second{Operation::write, 8 * kWindowBytes, 4 * kWindowBytes, 2};
+  Request flushing{Operation::flush, 0, 0};
+  disk->submit(first);
+  ASSERT_FALSE(disk->idle());
+  disk->cut(next_layer());
+  disk->submit(second);
+  disk->submit(flushing);
+  EXPECT_EQ(flushing.status, std::nullopt);
+  scheduler.drain(random);
+  EXPECT_EQ(flushing.status, IoStatus::ok);
+  EXPECT_EQ(after_a_power_cut(0), filled(1));
+  EXPECT_EQ(read(12 * kWindowBytes - kBlockBytes), filled(2));
+}
+
+TEST_F(Disk, AFailureWhileWritingBehindIsAFailedSync) {
+  disk->set_writes_behind(true);
+  failures = {{OsCall::write_back, EIO}};
+  write(0, 1, 4 * kWindowBytes);
+  failures.clear();
+  EXPECT_EQ(disk->sync_failure(), EIO);
+  EXPECT_EQ(run(Operation::flush), IoStatus::io_error);
 }
 
 TEST_F(Disk, AColdReadHoldsUpNoRequestBehindIt) {
