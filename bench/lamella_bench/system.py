@@ -1,6 +1,7 @@
 """Child processes, and what Linux tells about processes, files and devices."""
 
 import fcntl
+import mmap
 import os
 import shutil
 import signal
@@ -8,7 +9,7 @@ import struct
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 FS_IOC_FIEMAP = 0xC020660B
@@ -171,6 +172,14 @@ def evict_file(path: Path) -> None:
 def evict(directory: Path) -> None:
     for path in files_under(directory):
         evict_file(path)
+
+
+def warm_free_memory(size: int) -> None:
+    """A hypervisor takes back pages that have been free for seconds, and their next use is slow."""
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        with suppress(OSError):  # Then in small pages.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
 
 
 def write_noise(path: Path, size: int) -> None:

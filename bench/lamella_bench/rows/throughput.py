@@ -12,7 +12,7 @@ from ..subjects.ceiling import ceiling_disk
 from ..subjects.disk import Disk
 from ..subjects.lamella import lamella_disk
 from ..subjects.qemu import EVERY_CONFIG, QCOW2, Config, qemu_disk
-from ..system import UnavailableError, bytes_fetched_by
+from ..system import UnavailableError, bytes_fetched_by, warm_free_memory
 from ..workspace import Workspace
 from .row import LAMELLA, QEMU, REQUEST_PATH, Measured, Row, best_config, interleave
 
@@ -97,6 +97,7 @@ def _cold(space: Workspace) -> Measured:
 def _first_touch(load: Load, space: Workspace) -> Measured:
     def probe(opened: AbstractContextManager[Disk]) -> float:
         with opened as disk:
+            warm_free_memory(2 * space.settings.span)
             return _speed(load, disk.run(_one_pass(load, space.settings.span)))
 
     config = best_config(EVERY_CONFIG, lambda config: probe(qemu_disk(space, config)))

@@ -20,7 +20,10 @@ ENVIRONMENT = (
 )
 OWNER = "setpriv --reuid postgres --regid postgres --clear-groups"
 # /tmp is in the guest's memory, so pgbench's own logs cost the disk nothing.
-MOUNT = "mount --rbind /dev /disk/dev; mount -t proc proc /disk/proc; mount -t tmpfs tmp /disk/tmp"
+MOUNT = (
+    "mkdir -p /disk/dev; mount --rbind /dev /disk/dev; "
+    "mount -t proc proc /disk/proc; mount -t tmpfs tmp /disk/tmp"
+)
 
 
 def inside(script: str) -> str:
