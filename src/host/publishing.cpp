@@ -142,12 +142,52 @@ store::Owner require_name(Host& host, const StoreAccess& store, const std::strin
 }
 
 // A pushed disk may have been rolled back to an old snapshot, and is the latest state all the same.
+// It also follows those that only the store still has, and precedes only those yet to be published.
+std::int64_t serial_of_disk(catalog::Transaction& transaction, const catalog::Parcel& parcel) {
+  catalog::Lifetimes lifetimes{transaction};
+  const auto published = lifetimes.newest_name_of(parcel.name, true);
+  const catalog::SnapshotId least =
+      published ? std::max(published->snapshot, parcel.snapshot) : parcel.snapshot;
+  auto serial = static_cast<std::int64_t>(lifetimes.last_snapshot_id());
+  for (const catalog::DiskSnapshot& other : lifetimes.snapshots_of(parcel.name)) {
+    if (other.snapshot > least)
+      serial = std::min(serial, static_cast<std::int64_t>(other.snapshot) - 1);
+  }
+  return serial;
+}
+
+// A pulled snapshot has no parent, and its id tells when it came here. Only its time tells which of
+// its disk's states it precedes.
+std::int64_t serial_of_snapshot(catalog::Transaction& transaction, const catalog::Parcel& parcel) {
+  const catalog::Snapshot own = transaction.snapshot(parcel.snapshot);
+  const std::string base = catalog::Ref::parse(parcel.name).base;
+  auto serial = static_cast<std::int64_t>(own.id);
+  if (own.parent || base == parcel.name) return serial;
+  const auto precede_if_later = [&](catalog::SnapshotId id, std::int64_t created) {
+    if (created > own.created) serial = std::min(serial, static_cast<std::int64_t>(id) - 1);
+  };
+  catalog::Lifetimes lifetimes{transaction};
+  for (const catalog::DiskSnapshot& other : lifetimes.snapshots_of(base)) {
+    precede_if_later(other.snapshot, other.created);
+  }
+  if (const auto disk = transaction.find_disk(base); disk && disk->parent) {
+    precede_if_later(*disk->parent, transaction.snapshot(*disk->parent).created);
+  }
+  return serial;
+}
+
 std::uint64_t serial_of(Host& host, const catalog::Parcel& parcel, bool is_disk) {
   auto transaction = host.catalog.begin();
-  const auto published =
-      is_disk ? catalog::Lifetimes{transaction}.newest_name_of(parcel.name, true) : std::nullopt;
-  return static_cast<std::uint64_t>(published ? std::max(published->snapshot, parcel.snapshot)
-                                              : parcel.snapshot);
+  return static_cast<std::uint64_t>(is_disk ? serial_of_disk(transaction, parcel)
+                                            : serial_of_snapshot(transaction, parcel));
+}
+
+// To publish a snapshot again makes it no newer.
+void keep_rank(const store::Ref& earlier, store::Ref& ref) {
+  if (ref.disk || earlier.disk || earlier.content != ref.content || earlier.created != ref.created)
+    return;
+  ref.epoch = earlier.epoch;
+  if (earlier.host == ref.host) ref.serial = earlier.serial;
 }
 
 void write_ref(Host& host, const StoreAccess& store, const catalog::Parcel& parcel, store::Ref ref,
@@ -165,6 +205,7 @@ void write_ref(Host& host, const StoreAccess& store, const catalog::Parcel& parc
     const bool is_from_before = !ref.disk && serial < owner.first_serial;
     ref.epoch = is_from_before ? 0 : owner.epoch;
     ref.serial = is_from_before ? 0 : serial;
+    if (found && found->ref) keep_rank(*found->ref, ref);
     const store::Intent intent{ref, found ? std::optional{found->version} : std::nullopt,
                                owner.epoch, ref.host, store::batch_of(ref.manifest)};
     if (store::put_ref(store.link, intent)) return;

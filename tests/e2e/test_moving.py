@@ -142,6 +142,28 @@ def test_a_take_over_starts_from_the_newest_snapshot_and_fences_the_old_host(new
     assert new("verify", "--store")["ok"]
 
 
+def test_a_take_over_passes_over_an_abandoned_snapshot(fleet):
+    old, new = fleet.host(), fleet.host()
+    publish(old, "d@good", b"good")
+    publish(old, "d@bad", b"junk")
+    old("rollback", "d@good", "--discard")
+    old("rm", "d@bad")
+    old("push", "d")
+    assert new("pull", "d", "--take-over")["from"] == "d"
+
+
+def test_a_snapshot_that_is_pulled_and_pushed_again_is_no_newer(fleet):
+    old, new = fleet.host(), fleet.host()
+    publish(old, "d@z", b"older")
+    publish(old, "d@a", b"newer")
+    old("rm", "d@z")
+    old("pull", "d@z", "--full")
+    old("rm", "d@z", "--remote")
+    old("push", "d@z")
+    old("push", "d@z", "--replace")
+    assert new("pull", "d", "--take-over")["from"] == "d@a"
+
+
 @pytest.mark.parametrize("step", ["packs/", "intents/", "refs/"])
 def test_a_publish_under_way_counts_before_the_take_over_or_never(s3_host, step):
     old, new = s3_host(), s3_host()
