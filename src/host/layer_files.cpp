@@ -62,13 +62,23 @@ void lock_for_writing(int fd, LayerId id) {
 }
 
 // Linux keeps the pages that a sync failed to write, and calls them clean. A map or a snapshot that
-// was built on those would not survive a power cut.
-void forget_what_a_sync_lost(const LayerFiles::Descriptors& files) {
+// was built on those would not survive a power cut. Returns whether the working state is of use.
+bool resume_or_forget(const LayerFiles::Descriptors& files) {
   auto memory = os::make_lasting_memory(os::duplicate(files.working_state.get()));
-  if (memory->size() == 0 || block::StateTree{std::move(memory)}.resumed()) return;
+  if (memory->size() == 0) return false;
+  if (block::StateTree{std::move(memory)}.resumed()) return true;
   for (const os::Fd* file : {&files.data, &files.map}) {
     ::posix_fadvise(file->get(), 0, 0, POSIX_FADV_DONTNEED);
   }
+  return false;
+}
+
+// A worker sizes the data file after it has set up the working state, and before any write.
+bool has_been_served(const LayerFiles::Descriptors& files) {
+  struct stat info{};
+  if (::fstat(files.data.get(), &info) != 0)
+    fail_errno("cannot inspect layer {}", number_of(files.id));
+  return info.st_size > 0;
 }
 
 }  // namespace
@@ -122,7 +132,7 @@ LayerFiles::Descriptors LayerFiles::open_descriptors(LayerId id) const {
   lock_for_writing(files.map.get(), id);
   keep_from_eviction(files.data.get());  // A worker goes on reading it once it is frozen.
   files.working_state = os::open_file(path_of(id, kWorkingState), O_RDWR | O_CREAT);
-  forget_what_a_sync_lost(files);
+  files.lost_unflushed = !resume_or_forget(files) && has_been_served(files);
   return files;
 }
 

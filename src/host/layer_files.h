@@ -28,6 +28,8 @@ class LayerFiles {
     os::Fd map;
     // Only for an open layer.
     os::Fd working_state;
+    // It has been served, and is back at its last flush.
+    bool lost_unflushed = false;
   };
 
   // An empty layer, durable already. Its files go again unless it is kept.

@@ -6,11 +6,11 @@
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <thread>
 
-#include "block/state_tree.h"
 #include "host/directory_mount.h"
 #include "host/file_mount.h"
 #include "host/guest_files.h"
@@ -18,7 +18,6 @@
 #include "os/log.h"
 #include "os/mapping.h"
 #include "os/on_exit.h"
-#include "os/posix_storage.h"
 #include "os/socket.h"
 
 namespace lamella::host {
@@ -64,9 +63,9 @@ void end_children_of(pid_t worker) {
   }
 }
 
-bool can_resume_layer(LayerFiles::Descriptors files) {
-  auto memory = os::make_lasting_memory(std::move(files.working_state));
-  return memory->size() != 0 && block::StateTree{std::move(memory)}.resumed();
+void stage_open(Client& client, const LayerFiles::Descriptors& files) {
+  client.call({.command = Command::add_open, .value = static_cast<std::uint64_t>(files.id)},
+              {files.data.get(), files.map.get(), files.working_state.get()});
 }
 
 std::optional<os::Process> holder_of(const std::optional<catalog::Lease>& lease) {
@@ -242,10 +241,14 @@ os::Process Workers::start(Entry& entry) {
                                .size_bytes = transaction.snapshot(*attachment.snapshot).size_bytes}
                : transaction.find_disk(attachment.name).value();
   }();
+  std::vector<LayerFiles::Descriptors> open_layers;
+  for (const auto& layer : {disk.live_layer, disk.next_layer}) {
+    if (layer) open_layers.push_back(layers_.open_descriptors(*layer));
+  }
   // The disk is back at its last flush, so its clients must go. A worker would drop them too, but
   // if it ends between rebuilding the working state and that, the next one cannot tell.
-  if (disk.live_layer && has_connections(entry) &&
-      !can_resume_layer(layers_.open_descriptors(*disk.live_layer))) {
+  if (has_connections(entry) &&
+      std::ranges::any_of(open_layers, &LayerFiles::Descriptors::lost_unflushed)) {
     entry.vault = {};
     entry.state_file = {};
   }
@@ -281,9 +284,8 @@ os::Process Workers::start(Entry& entry) {
   }};
 
   stage(client, stack);
-  for (const auto& layer : {disk.live_layer, disk.next_layer}) {
-    if (layer) stage(client, *layer);
-  }
+  for (const auto& files : open_layers) stage_open(client, files);
+  open_layers.clear();
   client.call_with({.command = Command::serve,
                     .value = disk.size_bytes,
                     .transport = embedded ? worker::Transport::library
@@ -311,9 +313,7 @@ void Workers::stage(Client& client, std::span<const block::FrozenDescriptors> fr
 }
 
 void Workers::stage(Client& client, LayerId open) const {
-  const auto files = layers_.open_descriptors(open);
-  client.call({.command = Command::add_open, .value = static_cast<std::uint64_t>(open)},
-              {files.data.get(), files.map.get(), files.working_state.get()});
+  stage_open(client, layers_.open_descriptors(open));
 }
 
 std::pair<Client, worker::Reply> Workers::connect(const Attachment& attachment) {

@@ -1,5 +1,7 @@
 #include "worker/worker.h"
 
+#include <algorithm>
+
 #include "block/layer_descriptors.h"
 #include "os/error_code.h"
 #include "os/files.h"
@@ -31,6 +33,13 @@ os::Ownership ownership_in(const Request& request) {
 bool is_unchanged(const block::Stack& stack) {
   return stack.open.size() == 1 && stack.open[0]->tree().run_at(0, block::kMostBlocks) ==
                                        block::Extent{0, block::kMostBlocks};
+}
+
+// Ask before the disk sizes them: a snapshot's next layer that is still unsized has lost nothing.
+bool is_back_at_last_flush(const std::vector<std::shared_ptr<block::LiveLayer>>& layers) {
+  return std::ranges::any_of(layers, [&](const auto& layer) {
+    return !layer->tree().resumed() && (layer == layers.front() || layer->data->size() > 0);
+  });
 }
 
 void expect(bool holds) {
@@ -234,6 +243,7 @@ void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd>
     vault_ = os::connected_pair(SOCK_SEQPACKET);
   }
   program_ = request.program;
+  const bool lost_unflushed = is_back_at_last_flush(peer.staged_open);
   disk_.emplace(pool_, request.value,
                 block::Stack{std::make_shared<const block::FrozenLayers>(
                                  std::exchange(peer.staged_frozen, {})),
@@ -244,17 +254,16 @@ void Worker::serve(Connection& peer, const Request& request, std::vector<os::Fd>
                     Governor::Surroundings{[this] { return os::free_bytes_at(space_probe_.get()); },
                                            [this] { return server_->clients() > 0; }, home_.log});
   governor_->set_limits(request.limits);
-  const transport::Endpoint endpoint{
-      loop_,
-      *governor_,
-      listener_.get(),
-      state_file_.get(),
-      name_,
-      request.unsafe_cache,
-      ownership_in(request),
-      {vault_.first.get(), vault_.second.get()},
-      request.after_crash != 0,
-      !disk_->read_only() && !disk_->stack().open.front()->tree().resumed()};
+  const transport::Endpoint endpoint{loop_,
+                                     *governor_,
+                                     listener_.get(),
+                                     state_file_.get(),
+                                     name_,
+                                     request.unsafe_cache,
+                                     ownership_in(request),
+                                     {vault_.first.get(), vault_.second.get()},
+                                     request.after_crash != 0,
+                                     lost_unflushed};
   server_ = home_.make_server(request.transport, endpoint);
   control_watch_.set_events(EPOLLIN);
 }
