@@ -37,6 +37,8 @@ _SERVICE_ROOT = Path("/var/lib/lamella")
 _LONGEST_SOCKET_PATH = 107
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 0.5
+# A daemon that is ending gives the same code, and only then is a call worth repeating.
+_ON_REQUEST = "cancelled on request"
 # Never used. Without it httpx loads the host's certificates for every connection.
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
@@ -141,7 +143,11 @@ class Link(ABC):
             raise lost
         self._has_answered = True
         refusal = error_in(answer.value)
-        was_stopped = isinstance(refusal, CancelledError) and request.can_repeat
+        was_stopped = (
+            isinstance(refusal, CancelledError)
+            and request.can_repeat
+            and _ON_REQUEST not in str(refusal)
+        )
         if refusal and not was_stopped and answer.status != httpx.codes.TOO_MANY_REQUESTS:
             raise refusal
         return refusal

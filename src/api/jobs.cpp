@@ -41,6 +41,8 @@ struct Jobs::Job {
   std::optional<Refusal> error;
   std::atomic<bool> going = false;
   std::atomic<bool> cancelled = false;
+  // And not because the daemon is ending.
+  std::atomic<bool> on_request = false;
   std::atomic<std::uint64_t> done = 0;
   std::atomic<std::uint64_t> total = 0;
   // Last, so that it is joined first.
@@ -129,6 +131,7 @@ Json Jobs::await(const std::string& id, std::chrono::milliseconds patience,
 Json Jobs::cancel(const std::string& id) {
   const std::scoped_lock lock{mutex_};
   const auto job = find(id);
+  job->on_request = true;
   job->cancelled = true;
   return job->json(true);
 }
@@ -165,7 +168,10 @@ void Jobs::check_in(Job& job) {
     const std::scoped_lock lock{mutex_};
     changed_.notify_all();
   }
-  if (job.cancelled) fail(ErrorCode::cancelled, "the job was cancelled; start it again if need be");
+  if (!job.cancelled) return;
+  if (!job.on_request) fail(ErrorCode::cancelled, "the daemon is ending; try again");
+  // By these words the Python client knows not to repeat the call.
+  fail(ErrorCode::cancelled, "the job was cancelled on request; start it again if need be");
 }
 
 Json Jobs::carry_out(Job& job, const Order& order) {

@@ -163,6 +163,29 @@ def test_jobs(client, fleet, connect):
     away.rename(fleet.store)
 
 
+def test_a_call_that_is_cancelled_on_request_is_not_repeated(lamella, work):
+    command = lamella.command("--json", "import", "-", "image")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as stalled:
+        [job] = wait_until(lambda: lamella("jobs"))
+        lamella("cancel", job["id"])
+        stalled.wait(30)
+        refusal = stalled.stderr.read()
+
+    # No keyed call can be held up, so a stand-in gives the daemon's answer to one.
+    def answer_once():
+        with listener, listener.accept()[0] as peer:
+            peer.sendall(b"HTTP/1.1 409 Conflict\r\nContent-Type: application/json\r\n")
+            peer.sendall(b"Content-Length: %d\r\n\r\n%s" % (len(refusal), refusal))
+            while peer.recv(4096):
+                pass
+
+    (work / "other/run").mkdir(parents=True)
+    listener = socket.create_server(str(work / "other/run/api.sock"), family=socket.AF_UNIX)
+    threading.Thread(target=answer_once, daemon=True).start()
+    with pytest.raises(package.CancelledError):
+        package.Client(work / "other", autostart=False, retry_for=1).create("d", size=MIB)
+
+
 @contextmanager
 def losing_an_answer(lamella, then):
     """Gives a root whose socket leads to the daemon's, but for the answer to the first POST."""
