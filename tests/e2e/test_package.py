@@ -23,6 +23,9 @@ def check_deb(deb, work):
     tree = work / "unpacked"
     tool("dpkg-deb", "--raw-extract", deb, tree)
     assert [name for name in FILES.split() if not (tree / name).exists()] == []
+    for page in (tree / "usr/share/doc/lamella").rglob("*.md"):
+        links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+        assert [link for link in links if not (page.parent / link).exists()] == [], page
     assert set(re.findall(r"^\S+ (\S+)", tool("dpkg-deb", "--contents", deb), re.M)) == {
         "root/root"
     }
