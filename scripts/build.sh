@@ -26,7 +26,8 @@ case ${1:-} in
   threads)
     configure build/threads -DLAMELLA_SANITIZE=ON -DLAMELLA_SANITIZERS=thread
     cmake --build build/threads --parallel "$JOBS" \
-      --target lamella lamella-worker os_test nbd_test vhost_user_test store_test
+      --target lamella lamella-worker lamella-verifying-load \
+      os_test nbd_test vhost_user_test store_test
     ;;
   configure) configure build/lint -DLAMELLA_FAST_BUILD=OFF ;;
   *) fail "what to build is not known; give product, everything, sanitized, threads or configure" ;;

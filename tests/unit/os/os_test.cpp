@@ -23,6 +23,9 @@ class PosixFile : public testing::Test {
 };
 
 TEST_F(PosixFile, AMappingThatFaultsFailsTheCopyAndNotTheProcess) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer blocks SIGBUS in its handler, and a jump out leaves it blocked";
+#endif
   const auto file = open("file");
   ASSERT_EQ(file->resize(4096), 0);
   const auto window = file->map(0, 8192, Access::read_write);
