@@ -185,6 +185,9 @@ std::optional<os::Process> Workers::adopt(Entry& entry) try {
   } catch (const worker::Unreachable&) {
     // If it has just died, only these descriptors keep its clients. It is replaced like any other.
     if (is_embedded(attachment) || !process->ends_within(kDyingTime)) throw;
+  } catch (const Error& error) {
+    // The same holds for one that is handing over, however long its last flush takes.
+    if (is_embedded(attachment) || error.code() != ErrorCode::busy) throw;
   }
   entry.listener = std::move(descriptors[0]);
   entry.state_file = std::move(descriptors[1]);
@@ -323,8 +326,12 @@ std::pair<Client, worker::Reply> Workers::connect(const Attachment& attachment) 
       Client client = client_for(attachment);
       const auto status = client.call({.command = Command::status}, {}, Client::kPrompt);
       return {std::move(client), status};
-    } catch (const worker::Unreachable&) {
-      if (retried || !entry_of(attachment).state.process->ends_within(kDyingTime)) throw;
+    } catch (const Error& error) {
+      // Only a worker that is about to end is too busy for its status.
+      const bool may_end = error.code() == ErrorCode::busy ||
+                           dynamic_cast<const worker::Unreachable*>(&error) != nullptr;
+      if (!may_end || retried || !entry_of(attachment).state.process->ends_within(kDyingTime))
+        throw;
     }
   }
 }

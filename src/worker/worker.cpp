@@ -121,7 +121,11 @@ void Worker::dispatch(const Peer& peer, const Request& request, std::vector<os::
     home_.end(true);
     return;
   }
-  if (stopping_) fail(ErrorCode::busy, "'{}' is being detached; try again", name_);
+  // A daemon that starts during a hand-over must get the connections, or they end with us.
+  if (stopping_ && !(handing_over_ && command == Command::share_transport)) {
+    fail(ErrorCode::busy, "'{}' is {}; try again", name_,
+         handing_over_ ? "getting a new worker" : "being detached");
+  }
 
   const int socket = peer->socket.get();
   switch (command) {
@@ -347,6 +351,7 @@ void Worker::hand_over(const Peer& requester, bool flush) {
     home_.end(true);
     return;
   }
+  handing_over_ = true;
   governor_->pause();
   disk_->release();
   end_once_idle(requester, flush, Clock::now() + kLongestDrain);

@@ -95,6 +95,7 @@ class Worker {
   std::optional<Clock::time_point> held_since_;
   std::optional<os::EventLoop::Timer> hold_deadline_;
   bool stopping_ = false;
+  bool handing_over_ = false;
   std::optional<os::EventLoop::Timer> next_look_;
   std::unique_ptr<FinalFlush> final_flush_;
 };
