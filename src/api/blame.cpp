@@ -67,10 +67,13 @@ int errno_of(const std::exception& error) {
   return ours != nullptr ? ours->system_error() : 0;
 }
 
-// Errors name the path that they are about, and any but a layer's came from the caller.
+// Errors name the path that they are about, and no caller chooses those of the root's own files.
 bool names_callers_path(std::string_view message, const host::Root& root) {
-  return message.find('/') != std::string_view::npos &&
-         message.find(root.layers().native()) == std::string_view::npos;
+  const auto names = [&](const os::Path& path) {
+    return message.find(path.native()) != std::string_view::npos;
+  };
+  return names("/") && !names(root.layers()) && !names(root.block_tables()) &&
+         !names(root.catalog()) && !names(root.path() / "run/");
 }
 
 std::string shortened(std::string_view message) {
@@ -81,11 +84,11 @@ std::string shortened(std::string_view message) {
 
 }  // namespace
 
-Refusal refusal_for(const std::exception& error, const host::Root& root) {
+Refusal refusal_for(const std::exception& error, const host::Root& root, bool gave_path) {
   if (const auto* about_path = dynamic_cast<const std::filesystem::filesystem_error*>(&error)) {
     return refusal_for(
         system_failure(about_path->code().value(), "cannot use " + about_path->path1().native()),
-        root);
+        root, gave_path);
   }
   const std::string message = shortened(error.what());
   ErrorCode code = code_of(error);
@@ -97,7 +100,7 @@ Refusal refusal_for(const std::exception& error, const host::Root& root) {
   const int cause = errno_of(error);
   if (code == ErrorCode::failed && (cause == ENOSPC || cause == EDQUOT))
     return {507, code, message};
-  if (code == ErrorCode::failed && names_callers_path(message, root)) {
+  if (code == ErrorCode::failed && gave_path && names_callers_path(message, root)) {
     code = code_for_path(cause).value_or(code);
   }
   return {status_for(code), code, message};

@@ -134,9 +134,11 @@ Json Dispatcher::carry_out(const Request& request, const Jobs::Reins& reins, Exc
     log_call(route, name_in_body(request.body), request.caller, nullptr);
     return result;
   } catch (const std::exception& error) {
-    const Refusal refusal = refusal_for(error, host_.root);
+    const bool gave_path =
+        request.descriptor.get() >= 0 || line_of(request.body).find('/') != std::string::npos;
+    const Refusal refusal = refusal_for(error, host_.root, gave_path);
     log_call(route, name_in_body(request.body), request.caller, &refusal);
-    throw;
+    throw Refusal{refusal};
   }
 }
 
