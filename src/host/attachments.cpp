@@ -6,6 +6,7 @@
 
 #include "catalog/names.h"
 #include "host/boots.h"
+#include "host/directory_mount.h"
 #include "host/file_mount.h"
 #include "host/guest_files.h"
 #include "host/memory_files.h"
@@ -68,6 +69,14 @@ void end_if_let_go(Host& host, const std::string& name) {
   for (const Attachment& attachment : attachments) {
     if (host.workers.has_let_go(attachment)) end_attachment(host, attachment, true);
   }
+}
+
+// The mount of a root that was only moved has kept its worker.
+bool can_be_resumed(const Root& root, const Attachment& attachment) {
+  if (attachment.boot_id != os::boot_id()) return false;
+  if (!is_inherited_mount(root, attachment)) return true;
+  const os::Path control = root.worker_socket(static_cast<std::int64_t>(attachment.id));
+  return static_cast<bool>(os::connect_to(control, SOCK_SEQPACKET | SOCK_NONBLOCK));
 }
 
 }  // namespace
@@ -259,8 +268,8 @@ void resume_attachments(Host& host) {
         end_attachment(host, attachment, true);
         continue;
       }
-      attachment.boot_id == os::boot_id() ? host.workers.ensure_running(attachment)
-                                          : forget(host, attachment);
+      can_be_resumed(host.root, attachment) ? host.workers.ensure_running(attachment)
+                                            : forget(host, attachment);
       end_if_unmounted(host, attachment);
     } catch (const Error& error) {
       // One disk's trouble must not keep the others down. The supervisor goes on trying.

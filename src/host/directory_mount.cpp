@@ -80,6 +80,12 @@ bool mounts_in_kernel() { return ::geteuid() == 0 && ::access("/dev/loop-control
 
 bool is_mounted(const Attachment& attachment) { return driver_of(attachment) != Driver::none; }
 
+bool is_inherited_mount(const Root& root, const Attachment& attachment) {
+  std::error_code missing;
+  return attachment.mount && !std::filesystem::equivalent(os::Path{attachment.path}.parent_path(),
+                                                          root.path() / "run", missing);
+}
+
 void repair(Workers& workers, const Attachment& attachment, Repair extent) {
   const auto result = run_beside(
       workers, attachment,

@@ -9,6 +9,8 @@ namespace lamella::host {
 bool mounts_in_kernel();
 // Whether its directory shows it. False for an attachment that is no mount.
 bool is_mounted(const Attachment& attachment);
+// Whether it is a mount of the root that this one was copied or moved from.
+bool is_inherited_mount(const Root& root, const Attachment& attachment);
 
 enum class Repair : std::uint8_t { journal, everything };
 

@@ -97,8 +97,12 @@ void Workers::remove(const Attachment& attachment) {
   const Entry& entry = entry_of(attachment);
   if (is_file(attachment)) {
     hang_up(attachment);
-    clear_directory(attachment);
-    unmount_file(root_, attachment);
+    // The root that this one was copied from may still be using it.
+    if (!is_inherited_mount(root_, attachment) ||
+        ::access(os::Path{attachment.path}.parent_path().c_str(), F_OK) != 0) {
+      clear_directory(attachment);
+      unmount_file(root_, attachment);
+    }
   } else if (!entry.listener) {
     os::remove_if_abandoned(attachment.path);
   } else if (entry.socket_inode != 0 && inode_at(attachment.path) == entry.socket_inode) {

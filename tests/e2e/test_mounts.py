@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from driver import BUILD, MIB, kill, tool, wait_until
+from driver import BUILD, MIB, Lamella, kill, tool, wait_until
 from file_trees import edit
 from mounting import Nobody, file_in, import_tree, needs_fuse, needs_loop, needs_root, traces
 
@@ -66,6 +66,21 @@ def test_an_unclean_file_system_is_checked_before_it_is_written(lamella, work):
     (work / "dir/new").write_text("new")
     lamella("umount", "dir")
     assert exported_file(lamella, "d", "hello") == "hello"
+
+
+@needs_loop
+def test_a_copy_of_the_root_leaves_the_mount_to_the_original(lamella, work, mounted):
+    lamella("shutdown")
+    (work / "copy").mkdir(mode=0o700)
+    tool("cp", "-a", *(one for one in lamella.root.iterdir() if one.name != "run"), work / "copy")
+    copy = Lamella(work, work / "copy")
+    try:
+        copy("cp", "d:/hello", "hello")
+        assert copy("inspect", "d")["attachments"] == []
+    finally:
+        copy.close()
+    assert (mounted / "hello").read_text() == (work / "hello").read_text() == "hello"
+    lamella("umount", mounted)
 
 
 @needs_loop
