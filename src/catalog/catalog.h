@@ -115,6 +115,8 @@ class Transaction {
   std::vector<FrozenLayer> stack_of(std::optional<SnapshotId> id);
   // The same from `top` down to, and without, `floor`.
   std::vector<FrozenLayer> stack_between(std::optional<LayerId> top, std::optional<LayerId> floor);
+  // The layers themselves, top first, with no merged layer in their place.
+  std::vector<LayerId> originals_between(std::optional<LayerId> top, std::optional<LayerId> floor);
   // The highest layer that both stand on.
   std::optional<LayerId> common_layer(std::optional<LayerId> left, std::optional<LayerId> right);
   // Lets `merged` stand for a run of some stack's layers. False if those are gone.
@@ -195,7 +197,6 @@ class Transaction {
   friend class Lifetimes;
   explicit Transaction(Catalog& catalog);
 
-  std::vector<LayerId> originals_between(std::optional<LayerId> top, std::optional<LayerId> floor);
   bool is_unseen(LayerId id);
   void pass_charges_on(std::span<const FrozenLayer> run, const FrozenLayer& merged);
   void cancel_parcel(const std::string& name);

@@ -29,10 +29,10 @@ std::vector<catalog::FrozenLayer> layers_to_verify(Host& host,
   }
   std::set<LayerId> own;
   for (const auto& id : ids) {
-    for (auto layer = id ? transaction.snapshot(*id).top_layer : std::nullopt; layer;
-         layer = transaction.find_layer(*layer).value().below) {
-      own.insert(*layer);
-    }
+    if (!id) continue;
+    const auto layers_below =
+        transaction.originals_between(transaction.snapshot(*id).top_layer, std::nullopt);
+    own.insert(layers_below.begin(), layers_below.end());
   }
   std::erase_if(layers, [&](const auto& layer) { return !own.contains(layer.original()); });
   return layers;
