@@ -6,11 +6,11 @@
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <thread>
 
-#include "block/state_tree.h"
 #include "host/directory_mount.h"
 #include "host/file_mount.h"
 #include "host/guest_files.h"
@@ -18,7 +18,6 @@
 #include "os/log.h"
 #include "os/mapping.h"
 #include "os/on_exit.h"
-#include "os/posix_storage.h"
 #include "os/socket.h"
 
 namespace lamella::host {
@@ -64,9 +63,9 @@ void end_children_of(pid_t worker) {
   }
 }
 
-bool can_resume_layer(LayerFiles::Descriptors files) {
-  auto memory = os::make_lasting_memory(std::move(files.working_state));
-  return memory->size() != 0 && block::StateTree{std::move(memory)}.resumed();
+void stage_open(Client& client, const LayerFiles::Descriptors& files) {
+  client.call({.command = Command::add_open, .value = static_cast<std::uint64_t>(files.id)},
+              {files.data.get(), files.map.get(), files.working_state.get()});
 }
 
 std::optional<os::Process> holder_of(const std::optional<catalog::Lease>& lease) {
@@ -98,8 +97,12 @@ void Workers::remove(const Attachment& attachment) {
   const Entry& entry = entry_of(attachment);
   if (is_file(attachment)) {
     hang_up(attachment);
-    clear_directory(attachment);
-    unmount_file(root_, attachment);
+    // The root that this one was copied from may still be using it.
+    if (!is_inherited_mount(root_, attachment) ||
+        ::access(os::Path{attachment.path}.parent_path().c_str(), F_OK) != 0) {
+      clear_directory(attachment);
+      unmount_file(root_, attachment);
+    }
   } else if (!entry.listener) {
     os::remove_if_abandoned(attachment.path);
   } else if (entry.socket_inode != 0 && inode_at(attachment.path) == entry.socket_inode) {
@@ -186,6 +189,9 @@ std::optional<os::Process> Workers::adopt(Entry& entry) try {
   } catch (const worker::Unreachable&) {
     // If it has just died, only these descriptors keep its clients. It is replaced like any other.
     if (is_embedded(attachment) || !process->ends_within(kDyingTime)) throw;
+  } catch (const Error& error) {
+    // The same holds for one that is handing over, however long its last flush takes.
+    if (is_embedded(attachment) || error.code() != ErrorCode::busy) throw;
   }
   entry.listener = std::move(descriptors[0]);
   entry.state_file = std::move(descriptors[1]);
@@ -242,10 +248,14 @@ os::Process Workers::start(Entry& entry) {
                                .size_bytes = transaction.snapshot(*attachment.snapshot).size_bytes}
                : transaction.find_disk(attachment.name).value();
   }();
+  std::vector<LayerFiles::Descriptors> open_layers;
+  for (const auto& layer : {disk.live_layer, disk.next_layer}) {
+    if (layer) open_layers.push_back(layers_.open_descriptors(*layer));
+  }
   // The disk is back at its last flush, so its clients must go. A worker would drop them too, but
   // if it ends between rebuilding the working state and that, the next one cannot tell.
-  if (disk.live_layer && has_connections(entry) &&
-      !can_resume_layer(layers_.open_descriptors(*disk.live_layer))) {
+  if (has_connections(entry) &&
+      std::ranges::any_of(open_layers, &LayerFiles::Descriptors::lost_unflushed)) {
     entry.vault = {};
     entry.state_file = {};
   }
@@ -281,9 +291,8 @@ os::Process Workers::start(Entry& entry) {
   }};
 
   stage(client, stack);
-  for (const auto& layer : {disk.live_layer, disk.next_layer}) {
-    if (layer) stage(client, *layer);
-  }
+  for (const auto& files : open_layers) stage_open(client, files);
+  open_layers.clear();
   client.call_with({.command = Command::serve,
                     .value = disk.size_bytes,
                     .transport = embedded ? worker::Transport::library
@@ -311,9 +320,7 @@ void Workers::stage(Client& client, std::span<const block::FrozenDescriptors> fr
 }
 
 void Workers::stage(Client& client, LayerId open) const {
-  const auto files = layers_.open_descriptors(open);
-  client.call({.command = Command::add_open, .value = static_cast<std::uint64_t>(open)},
-              {files.data.get(), files.map.get(), files.working_state.get()});
+  stage_open(client, layers_.open_descriptors(open));
 }
 
 std::pair<Client, worker::Reply> Workers::connect(const Attachment& attachment) {
@@ -323,8 +330,12 @@ std::pair<Client, worker::Reply> Workers::connect(const Attachment& attachment) 
       Client client = client_for(attachment);
       const auto status = client.call({.command = Command::status}, {}, Client::kPrompt);
       return {std::move(client), status};
-    } catch (const worker::Unreachable&) {
-      if (retried || !entry_of(attachment).state.process->ends_within(kDyingTime)) throw;
+    } catch (const Error& error) {
+      // Only a worker that is about to end is too busy for its status.
+      const bool may_end = error.code() == ErrorCode::busy ||
+                           dynamic_cast<const worker::Unreachable*>(&error) != nullptr;
+      if (!may_end || retried || !entry_of(attachment).state.process->ends_within(kDyingTime))
+        throw;
     }
   }
 }
