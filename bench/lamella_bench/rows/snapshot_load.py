@@ -15,13 +15,14 @@ from ..subjects.file_systems import snapshot_subvolume
 from ..subjects.lamella import lamella_disk
 from ..subjects.qemu import QCOW2, SMALL_CLUSTERS, SUBCLUSTERS, Config, QemuDisk, qemu_disk
 from ..subjects.volumes import btrfs_subvolume
-from ..system import UnavailableError, on_schedule, run
+from ..system import UnavailableError, dirty_bytes, on_schedule, run
 from ..workspace import Workspace
-from .row import LAMELLA, SNAPSHOTS, Measured, Row, interleave
+from .row import LAMELLA, SNAPSHOTS, Measured, Row, interleave, interleave_several
 
 QCOW2_NAME = "qcow2"
-TUNED_QCOW2 = "qcow2 tuned for this"
+TUNED_QCOW2 = "qcow2, tuned"
 BTRFS = "Btrfs"
+STALL, WRITING, DIRTY = "stall", "writing them", "host's dirty cache at the call"
 PERIODS = 3
 # The load goes on this long after the call, to catch what a back end puts off.
 AFTERMATH = 0.1
@@ -115,21 +116,24 @@ def _backlogs(space: Workspace) -> list[int]:
     return [space.settings.backlog // share for share in (64, 16, 4, 1)]
 
 
-def _stall(subject: Callable[[], Subject], backlog: int) -> float:
+def _stall(subject: Callable[[], Subject], backlog: int) -> dict[str, float]:
+    """A subject can avoid the stall by flushing unasked, which the other two figures show."""
     with subject() as (disk, snapshot):
+        figures = {WRITING: disk.run(fill(backlog, flush=False)).seconds}
 
         def snapshot_and_linger() -> None:
+            figures[DIRTY] = dirty_bytes() / MIB
             snapshot()
             time.sleep(AFTERMATH)
 
-        disk.run(fill(backlog, flush=False))
         # It stays within the smallest backlog, and so adds to none.
         load = Load("mixed", span=_backlogs(disk.space)[0], warm_up=disk.space.settings.warm_up / 4)
-        return disk.run_during(load, snapshot_and_linger).longest_gap * 1000
+        figures[STALL] = disk.run_during(load, snapshot_and_linger).longest_gap * 1000
+        return figures
 
 
 def _stall_curve(space: Workspace) -> Measured:
-    way = _best_way(lambda way: _stall(partial(_qcow2, space, way), _backlogs(space)[-2]))
+    way = _best_way(lambda way: _stall(partial(_qcow2, space, way), _backlogs(space)[-2])[STALL])
     subjects: dict[str, Callable[[], Subject]] = {
         LAMELLA: partial(_lamella, space),
         QCOW2_NAME: partial(_qcow2, space, WAYS[0]),
@@ -151,9 +155,12 @@ def _stall_curve(space: Workspace) -> Measured:
         probes = {
             label: partial(_stall, subjects[name], size) for label, (name, size) in points.items()
         }
-        measured = interleave(space, "ms", probes)
+        figures = interleave_several(space, {STALL: "ms", WRITING: "s", DIRTY: "MiB"}, probes)
+    measured = figures.pop(STALL)
     for label, (name, size) in points.items():
         measured[label].curve, measured[label].x = name, size // MIB
+        if size == _backlogs(space)[-1]:
+            measured |= {f"{label}: {figure}": series[label] for figure, series in figures.items()}
     for curve, used in {QCOW2_NAME: WAYS[0], TUNED_QCOW2: way}.items():
         next(series for series in measured.values() if series.curve == curve).note = str(used)
     return measured | skipped
