@@ -26,6 +26,8 @@ constexpr int kControlFd = 6;
 std::string kernel_command_line(Accelerator accelerator) {
   // A panic or a reboot resets the machine at once, which ends QEMU.
   std::string line = "console=ttyS0 quiet panic=-1 reboot=t no_timer_check";
+  line +=
+      " cryptomgr.notests";  // The ciphers' self-tests are a fifth of an emulated kernel's boot.
   // Under TCG the guest reads the host's cycle counter. Its own calibration of that fails on a busy
   // host, and the boot then hangs, so we tell it the rate and to trust it.
   if (const auto rate = accelerator == Accelerator::tcg ? cycle_rate_khz() : 0; rate != 0) {

@@ -133,6 +133,7 @@ class Boot:
             words += f" -chardev socket,id=port{number},fd={number}"
             words += f" -device virtserialport,chardev=port{number}"
         line = "console=ttyS0 quiet panic=-1 no_timer_check tsc=reliable mitigations=off"
+        line += " cryptomgr.notests"
         self.start([*words.split(), "-kernel", kernel_image(), "-append", line], pass_fds=numbers)
         for end in theirs:
             end.close()

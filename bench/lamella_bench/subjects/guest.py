@@ -20,7 +20,7 @@ from .lamella import lamella_root
 
 EMULATED_SCALE_DOWN = 10
 MODULES = ("virtio_ring", "virtio", "virtio_mmio", "virtio_blk")
-BOOT_LINE = "console=ttyS0 loglevel=1 panic=-1 no_timer_check"
+BOOT_LINE = "console=ttyS0 loglevel=1 panic=-1 no_timer_check cryptomgr.notests"
 STATUS = "status of the command: "
 INIT = f"""#!/bin/busybox sh
 /bin/busybox --install -s /bin

@@ -27,7 +27,8 @@ MOUNT = (
 
 
 def inside(script: str) -> str:
-    return f"{ENVIRONMENT} /bin/chroot /disk sh -ec {shlex.quote(script)}"
+    """Without its path, busybox would run its own shell."""
+    return f"{ENVIRONMENT} /bin/chroot /disk /bin/sh -ec {shlex.quote(script)}"
 
 
 def pgbench(seconds: int, *options: str) -> str:
