@@ -63,10 +63,12 @@ void lock_for_writing(int fd, LayerId id) {
 
 // Linux keeps the pages that a sync failed to write, and calls them clean. A map or a snapshot that
 // was built on those would not survive a power cut. Returns whether the working state is of use.
-bool resume_or_forget(const LayerFiles::Descriptors& files) {
+bool resume_or_forget(const LayerFiles::Descriptors& files, bool write_back_failed) {
   auto memory = os::make_lasting_memory(os::duplicate(files.working_state.get()));
   if (memory->size() == 0) return false;
-  if (block::StateTree{std::move(memory)}.resumed()) return true;
+  block::StateTree tree{std::move(memory)};
+  if (tree.resumed() && !write_back_failed) return true;
+  tree.set_trusted(false);
   for (const os::Fd* file : {&files.data, &files.map}) {
     ::posix_fadvise(file->get(), 0, 0, POSIX_FADV_DONTNEED);
   }
@@ -132,8 +134,18 @@ LayerFiles::Descriptors LayerFiles::open_descriptors(LayerId id) const {
   lock_for_writing(files.map.get(), id);
   keep_from_eviction(files.data.get());  // A worker goes on reading it once it is frozen.
   files.working_state = os::open_file(path_of(id, kWorkingState), O_RDWR | O_CREAT);
-  files.lost_unflushed = !resume_or_forget(files) && has_been_served(files);
+  files.lost_unflushed = !resume_or_forget(files, write_watch_.end(id)) && has_been_served(files);
   return files;
+}
+
+LayerFiles::Descriptors LayerFiles::open_for_worker(LayerId id) const {
+  Descriptors files = open_descriptors(id);
+  watch(id);
+  return files;
+}
+
+void LayerFiles::watch(LayerId id) const {
+  write_watch_.begin(id, {path_of(id, kData), path_of(id, kMap)});
 }
 
 std::shared_ptr<const block::FrozenLayer> LayerFiles::load_frozen(
@@ -239,12 +251,14 @@ void LayerFiles::check_file_size(std::uint64_t bytes) const {
   }
 }
 
-void LayerFiles::vouch_for_working_state(LayerId id) const {
+void LayerFiles::adopt(LayerId id) const {
+  watch(id);
   os::Fd fd{::open(path_of(id, kWorkingState).c_str(), O_RDWR | O_CLOEXEC)};
   if (fd) block::StateTree::vouch_for(*os::make_lasting_memory(std::move(fd)));
 }
 
 void LayerFiles::drop_working_state(LayerId id) const noexcept {
+  write_watch_.forget(id);
   ::unlink(path_of(id, kWorkingState).c_str());
 }
 
@@ -265,6 +279,7 @@ void LayerFiles::remove_queued(const std::stop_token& stop) {
   while (changed_.wait(lock, stop, [this] { return !doomed_.empty(); })) {
     const LayerId id = doomed_.front();
     lock.unlock();
+    write_watch_.forget(id);
     for (const auto suffix : kSuffixes) ::unlink(path_of(id, suffix).c_str());
     {
       const std::scoped_lock lazy_lock{lazy_mutex_};

@@ -11,6 +11,7 @@
 #include "block/stack.h"
 #include "block/supplier.h"
 #include "catalog/records.h"
+#include "host/write_watch.h"
 #include "os/files.h"
 
 namespace lamella::host {
@@ -63,6 +64,8 @@ class LayerFiles {
 
   // They carry a lock that refuses a second writer until they are closed.
   Descriptors open_descriptors(LayerId id) const;
+  // The same, and the next opening learns of any write-back that fails until then.
+  Descriptors open_for_worker(LayerId id) const;
 
   // For its map, or for its data where the caller knows that to be there.
   std::shared_ptr<const block::FrozenLayer> load_bare(LayerId id) const;
@@ -90,7 +93,7 @@ class LayerFiles {
   void check_file_size(std::uint64_t bytes) const;
 
   // For a layer that a living worker has open, perhaps through another mount of this file system.
-  void vouch_for_working_state(LayerId id) const;
+  void adopt(LayerId id) const;
   // Once the layer's map says all that its working state does.
   void drop_working_state(LayerId id) const noexcept;
   // In the background, since unlinking a scattered file takes seconds.
@@ -102,9 +105,11 @@ class LayerFiles {
 
  private:
   os::Path path_of(LayerId id, std::string_view suffix) const;
+  void watch(LayerId id) const;
   void remove_queued(const std::stop_token& stop);
 
   os::Path directory_;
+  mutable WriteWatch write_watch_;
   // Held through the I/O of opening one, for which the remover need not wait.
   std::mutex opening_mutex_;
   std::mutex lazy_mutex_;

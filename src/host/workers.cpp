@@ -180,7 +180,7 @@ std::optional<os::Process> Workers::adopt(Entry& entry) try {
   try {
     if (disk && !attachment.snapshot) {
       for (const auto& layer : {disk->live_layer, disk->next_layer}) {
-        if (layer) layers_.vouch_for_working_state(*layer);
+        if (layer) layers_.adopt(*layer);
       }
       // The last daemon may have died between recording a resize and passing it on.
       client.call({.command = Command::grow, .value = disk->size_bytes}, {}, Client::kPrompt);
@@ -250,7 +250,7 @@ os::Process Workers::start(Entry& entry) {
   }();
   std::vector<LayerFiles::Descriptors> open_layers;
   for (const auto& layer : {disk.live_layer, disk.next_layer}) {
-    if (layer) open_layers.push_back(layers_.open_descriptors(*layer));
+    if (layer) open_layers.push_back(layers_.open_for_worker(*layer));
   }
   // The disk is back at its last flush, so its clients must go. A worker would drop them too, but
   // if it ends between rebuilding the working state and that, the next one cannot tell.
@@ -320,7 +320,7 @@ void Workers::stage(Client& client, std::span<const block::FrozenDescriptors> fr
 }
 
 void Workers::stage(Client& client, LayerId open) const {
-  stage_open(client, layers_.open_descriptors(open));
+  stage_open(client, layers_.open_for_worker(open));
 }
 
 std::pair<Client, worker::Reply> Workers::connect(const Attachment& attachment) {

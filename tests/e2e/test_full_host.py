@@ -1,11 +1,12 @@
 """A root on a small, real, journalled ext4 that fills up or fails."""
 
+import ctypes
 import errno
 import fcntl
 import os
 import struct
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import nbd
 import pytest
@@ -16,6 +17,7 @@ from writes import Write
 pytestmark = needs_loop
 
 EXT4_IOC_SHUTDOWN, WITHOUT_LOG_FLUSH = 0x8004587D, 2
+WRITE_AND_WAIT = 7  # For sync_file_range.
 
 
 class SmallHost(Lamella):
@@ -47,8 +49,8 @@ class SmallHost(Lamella):
         return self("status")["stalled"]
 
 
-@pytest.fixture
-def host(work):
+@contextmanager
+def small_host(work):
     small = SmallHost(work)
     try:
         yield small
@@ -56,6 +58,37 @@ def host(work):
     finally:
         small.run("shutdown", "--force")
         tool("umount", "--lazy", small.top)
+
+
+@pytest.fixture
+def host(work):
+    with small_host(work) as small:
+        yield small
+
+
+@pytest.fixture
+def thin_host(work):
+    """Its device's image is sparse, on a tmpfs that can be made to run out."""
+    pool = work / "pool"
+    pool.mkdir()
+    tool("mount", "-t", "tmpfs", "tmpfs", pool)
+    try:
+        with small_host(pool) as small:
+            tool("mount", "-o", "remount,commit=600", small.top)  # A failed commit would end it.
+            yield small
+    finally:
+        tool("umount", "--lazy", pool)
+
+
+def write_back_in_vain(host, path):
+    """Hears of the failure, which Linux then tells to no descriptor that is opened later."""
+    pool = os.statvfs(host.work)
+    tool("mount", "-o", f"remount,nr_blocks={pool.f_blocks - pool.f_bfree}", host.work)
+    with open(path, "rb") as file:
+        everything = ctypes.c_int64(0), ctypes.c_int64(0)
+        result = ctypes.CDLL(None).sync_file_range(file.fileno(), *everything, WRITE_AND_WAIT)
+    tool("mount", "-o", "remount,size=256M", host.work)
+    assert result == -1
 
 
 def test_a_write_waits_on_a_full_host_and_goes_on_once_there_is_space(host):
@@ -205,3 +238,24 @@ def test_a_failed_file_system_fails_requests_but_no_process(host):
     tool("mount", "-o", "loop", host.image, host.top)
     assert host.run("detach", "a").returncode == 0
     assert host.read("a", 2 * MIB) == b"1" * (2 * MIB)
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+def test_a_failed_write_back_does_not_die_with_the_worker(thin_host, adopted):
+    host = thin_host
+    host("create", "a", "--size", "1G")
+    with connected(host.attach_nbd("a")) as a:
+        a.pwrite(b"1" * MIB, 0)
+        a.flush()
+        if adopted:
+            kill(host("status")["pid"])
+        worker = host("inspect", "a")["worker_pid"]
+        tool("sync", "--file-system", host.top)
+        a.pwrite(b"2" * MIB, 4 * MIB)
+        [data] = (host.root / "layers").glob("*.data")
+        write_back_in_vain(host, data)
+        kill(worker)
+        with pytest.raises(nbd.Error):
+            a.flush()
+    host("detach", "a")
+    assert host.read("a", 5 * MIB) == b"1" * MIB + bytes(4 * MIB)

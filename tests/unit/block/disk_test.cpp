@@ -385,6 +385,8 @@ TEST_F(Disk, AFailureWhileWritingBehindIsAFailedSync) {
   failures.clear();
   EXPECT_EQ(disk->sync_failure(), EIO);
   EXPECT_EQ(run(Operation::flush), IoStatus::io_error);
+  reopen();
+  EXPECT_EQ(read(0), filled(0));
 }
 
 TEST_F(Disk, AColdReadHoldsUpNoRequestBehindIt) {
