@@ -150,8 +150,9 @@ std::int64_t serial_of_disk(catalog::Transaction& transaction, const catalog::Pa
       published ? std::max(published->snapshot, parcel.snapshot) : parcel.snapshot;
   auto serial = static_cast<std::int64_t>(lifetimes.last_snapshot_id());
   for (const catalog::DiskSnapshot& other : lifetimes.snapshots_of(parcel.name)) {
-    if (other.snapshot > least)
+    if (other.parcel != 0 && other.snapshot > least) {
       serial = std::min(serial, static_cast<std::int64_t>(other.snapshot) - 1);
+    }
   }
   return serial;
 }

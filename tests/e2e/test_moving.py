@@ -152,6 +152,21 @@ def test_a_take_over_passes_over_an_abandoned_snapshot(fleet):
     assert new("pull", "d", "--take-over")["from"] == "d"
 
 
+def test_a_snapshot_that_was_never_published_does_not_hold_a_disk_back(fleet, lamella):
+    lamella("create", "d", "--size", "8M")
+    lamella.write("d", b"good")
+    for name in ("d@good", "d@local"):
+        lamella("snapshot", name)
+    lamella("store", "set", fleet.store)
+    lamella.write("d", b"junk")
+    lamella("snapshot", "d@bad")
+    lamella("push", "d@bad")
+    lamella("rollback", "d@good", "--discard")
+    lamella("rm", "d@bad")
+    lamella("push", "d")
+    assert fleet.host()("pull", "d", "--take-over")["from"] == "d"
+
+
 def test_a_snapshot_that_is_pulled_and_pushed_again_is_no_newer(fleet):
     old, new = fleet.host(), fleet.host()
     publish(old, "d@z", b"older")
