@@ -4,7 +4,7 @@ import json
 import subprocess
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -41,6 +41,11 @@ def fill(span: int, *, flush: bool, offset: int = 0) -> Load:
         requests=count,
         flush_every=count if flush else 0,
     )
+
+
+def backlog(span: int) -> Load:
+    """Leaves a range unflushed. Twice over, since Lamella sends a single pass to the device."""
+    return replace(fill(span, flush=False), requests=2 * (span // MIB))
 
 
 @dataclass(frozen=True)

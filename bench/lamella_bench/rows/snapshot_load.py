@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from ..load import Load, fill
+from ..load import Load, backlog, fill
 from ..results import Bound, Series
 from ..settings import MIB
 from ..subjects.disk import Disk
@@ -116,10 +116,10 @@ def _backlogs(space: Workspace) -> list[int]:
     return [space.settings.backlog // share for share in (64, 16, 4, 1)]
 
 
-def _stall(subject: Callable[[], Subject], backlog: int) -> dict[str, float]:
+def _stall(subject: Callable[[], Subject], size: int) -> dict[str, float]:
     """A subject can avoid the stall by flushing unasked, which the other two figures show."""
     with subject() as (disk, snapshot):
-        figures = {WRITING: disk.run(fill(backlog, flush=False)).seconds}
+        figures = {WRITING: disk.run(backlog(size)).seconds}
 
         def snapshot_and_linger() -> None:
             figures[DIRTY] = dirty_bytes() / MIB

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from ..load import Load, fill
+from ..load import Load, backlog, fill
 from ..results import Bound, Series
 from ..settings import MIB, Settings
 from ..subjects.disk import Disk
@@ -40,7 +40,7 @@ def _stall(disk: Disk, load: Load, snapshot: Callable[[], object], dirty: Series
     if load.work == "read":
         disk.run(fill(load.span, offset=load.offset, flush=True))
         disk.restart_cold()
-    disk.run(fill(disk.space.settings.backlog, flush=False))
+    disk.run(backlog(disk.space.settings.backlog))
 
     def snapshot_and_linger() -> None:
         dirty.samples.append(dirty_bytes() / MIB)
