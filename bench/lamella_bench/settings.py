@@ -12,6 +12,8 @@ BLOCK = 4 * KIB
 @dataclass(frozen=True)
 class Settings:
     rounds: int = 5
+    # Further sets of rounds, for two subjects that must be closer than one's own samples are.
+    close_repeats: int = 4
     seconds: float = 0.6
     # Divides the sizes and times of the published experiments. 0 leaves it to the accelerator.
     scale_down: int = 0
@@ -41,6 +43,7 @@ class Settings:
 
 QUICK = Settings(
     rounds=3,
+    close_repeats=0,
     seconds=0.1,
     period=0.1,
     idle_forks=50,

@@ -12,6 +12,7 @@ constexpr std::size_t kBudgetBytes = std::size_t{5} << 19;
 
 OwnerTable::Owner OwnerTable::Region::owner_of(BlockIndex block) const {
   if (bits == 0) return palette[0];
+  __builtin_prefetch(palette.data());  // Or its cache miss would follow that of the code.
   const std::uint64_t bit = block % kRegionBlocks * bits;
   return palette[(packed[bit / 64] >> bit % 64) & ((1U << bits) - 1)];
 }

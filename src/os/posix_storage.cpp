@@ -12,6 +12,7 @@
 #include "os/error.h"
 #include "os/files.h"
 #include "os/guarded_copy.h"
+#include "os/streaming_copy.h"
 
 namespace lamella::os {
 namespace {
@@ -53,7 +54,9 @@ class PosixWindow final : public Window {
     return covers(at, bytes) && guarded_copy(out, mapping_.data() + at, bytes);
   }
   bool store(std::size_t at, const void* in, std::size_t bytes) noexcept override {
-    return covers(at, bytes) && guarded_copy(mapping_.data() + at, in, bytes);
+    return covers(at, bytes) && guarded_call([&] {
+             streaming_copy(mapping_.data() + at, static_cast<const std::byte*>(in), bytes);
+           });
   }
 
  private:

@@ -139,6 +139,10 @@ def _depth(space: Workspace) -> Measured:
         disks = {LAMELLA: deep, SHALLOW: shallow, QEMU: reopened(config)}
         probes = {name: partial(warm_speed, READS, disk) for name, disk in disks.items()}
         measured = interleave(space, _unit(READS), probes)
+        del probes[QEMU]
+        for _ in range(space.settings.close_repeats):
+            for name, series in interleave(space, _unit(READS), probes).items():
+                measured[name].samples += series.samples
     measured[QEMU].note = str(config)
     return measured
 

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <climits>
 
 #include "os/error.h"
@@ -29,11 +30,30 @@ TEST_F(PosixFile, AMappingThatFaultsFailsTheCopyAndNotTheProcess) {
   const auto file = open("file");
   ASSERT_EQ(file->resize(4096), 0);
   const auto window = file->map(0, 8192, Access::read_write);
-  char byte = 'x';
-  for (int again = 0; again < 2; ++again) {
-    EXPECT_FALSE(window->store(4096, &byte, 1));
-    EXPECT_FALSE(window->load(4096, &byte, 1));
-    EXPECT_TRUE(window->store(0, &byte, 1));
+  std::vector<char> bytes(4096, 'x');
+  for (const std::size_t size : {1, 4096}) {
+    EXPECT_FALSE(window->store(4096, bytes.data(), size));
+    EXPECT_FALSE(window->load(4096, bytes.data(), size));
+    EXPECT_TRUE(window->store(0, bytes.data(), size));
+  }
+}
+
+TEST_F(PosixFile, AStoreChangesItsBytesAloneAtAnyAlignment) {
+  const auto file = open("file");
+  std::vector<std::byte> expected(8192);
+  ASSERT_EQ(file->resize(expected.size()), 0);
+  const auto window = file->map(0, expected.size(), Access::read_write);
+  std::vector<std::byte> source(4097);
+  unsigned next = 0;
+  for (const std::size_t at : {0, 1, 32, 64, 4096}) {
+    for (const std::size_t size : {4096, 512, 96, 64, 63, 0}) {
+      for (std::byte& byte : source) byte = static_cast<std::byte>(++next % 251);
+      ASSERT_TRUE(window->store(at, &source[1], size));
+      std::copy_n(&source[1], size, &expected[at]);
+      std::vector<std::byte> found(expected.size());
+      ASSERT_EQ(file->read_bytes(0, found), 0);
+      ASSERT_EQ(found, expected) << size << " bytes at " << at;
+    }
   }
 }
 

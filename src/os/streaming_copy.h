@@ -1,0 +1,10 @@
+#pragma once
+#include <cstddef>
+
+namespace lamella::os {
+
+// memcpy for a destination that is seldom in the CPU's cache, and will not be read soon. Where it
+// can, it writes whole lines past the cache, which spares reading each from memory first.
+void streaming_copy(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
+
+}  // namespace lamella::os
