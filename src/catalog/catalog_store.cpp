@@ -12,7 +12,8 @@ StoredLayer read_stored_layer(const Rows& row) {
 }
 
 Parcel read_parcel(const Rows& row) {
-  return {row.get<std::int64_t>(0), row.text(1), row.get<SnapshotId>(2), row.get<bool>(3)};
+  return {row.get<std::int64_t>(0), row.text(1), row.get<SnapshotId>(2), row.get<bool>(3),
+          row.get<SnapshotId>(4)};
 }
 
 Boot read_boot(const Rows& row) { return {row.get<LayerId>(0), row.text(1), row.text(2)}; }
@@ -121,8 +122,9 @@ std::int64_t Transaction::put_parcel(const Parcel& parcel) {
   cancel_parcel(parcel.name);
   changes_.filled_outbox = true;
   return database_
-      .query("INSERT INTO outbox VALUES (NULL, ?, ?, ?) RETURNING *", parcel.name, parcel.snapshot,
-             parcel.replace)
+      .query(R"(INSERT INTO outbox SELECT NULL, ?, ?, ?, seq FROM sqlite_sequence
+                WHERE name = 'snapshots' RETURNING *)",
+             parcel.name, parcel.snapshot, parcel.replace)
       .all(read_parcel)
       .at(0)
       .id;

@@ -66,13 +66,12 @@ std::vector<DiskSnapshot> Lifetimes::snapshots_of(const std::string& disk) {
       });
 }
 
-std::optional<SnapshotName> Lifetimes::newest_name_of(const std::string& disk,
-                                                      bool only_published) {
+std::optional<SnapshotName> Lifetimes::newest_name_of(const std::string& disk) {
   // The plus keeps SQLite from walking every other disk's names in the order of their snapshots.
   return database_
       .query("SELECT name, snapshot, published FROM names WHERE " + kIsOfDisk +
-                 " AND published >= ?2 ORDER BY +snapshot DESC LIMIT 1",
-             disk, only_published)
+                 " ORDER BY +snapshot DESC LIMIT 1",
+             disk)
       .first([](const Rows& row) {
         return SnapshotName{row.text(0), row.get<SnapshotId>(1), row.get<bool>(2)};
       });

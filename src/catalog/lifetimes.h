@@ -67,7 +67,7 @@ class Lifetimes {
   // Newest first.
   std::vector<DiskSnapshot> snapshots_of(const std::string& disk);
   // The DISK@NAME that was recorded last, whatever the clock said.
-  std::optional<SnapshotName> newest_name_of(const std::string& disk, bool only_published = false);
+  std::optional<SnapshotName> newest_name_of(const std::string& disk);
   // Every later snapshot has a higher one.
   SnapshotId last_snapshot_id();
 

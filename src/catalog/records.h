@@ -94,6 +94,8 @@ struct Parcel {
   std::string name;
   SnapshotId snapshot{};
   bool replace = false;
+  // The root's newest when this was put into the outbox.
+  SnapshotId last_snapshot{};
 };
 
 // The blocks that a boot from a layer has read.

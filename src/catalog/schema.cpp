@@ -259,6 +259,12 @@ CREATE TRIGGER unschedule_disk AFTER DELETE ON disks BEGIN
   DELETE FROM schedules WHERE disk = old.name;
   DELETE FROM departures WHERE disk = old.name;
 END;
+)",
+                                 R"(
+ALTER TABLE outbox ADD last_snapshot INTEGER NOT NULL DEFAULT 0;
+UPDATE outbox SET last_snapshot = max(snapshot, (
+  SELECT coalesce(max(names.snapshot), 0) FROM names
+  WHERE published AND names.name > outbox.name || '@' AND names.name < outbox.name || 'A'));
 )"};
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "catalog/lifetimes.h"
 #include "catalog/names.h"
 #include "host/meters.h"
 #include "host/publishing.h"
@@ -38,9 +39,15 @@ void Publisher::push(const std::string& ref, bool replace) {
   const catalog::Snapshot picture = still_picture(host_, ref);
   auto transaction = host_.catalog.begin();
   const auto waiting = transaction.find_parcel(ref);
-  if (waiting && waiting->snapshot == picture.id && (waiting->replace || !replace)) {
-    wake();
-    return;
+  if (waiting && waiting->snapshot == picture.id) {
+    // A disk that was rolled back to what waits must still rank above its snapshots since then.
+    const auto newest = catalog::Lifetimes{transaction}.newest_name_of(ref);
+    const bool is_overtaken = newest && newest->snapshot > waiting->last_snapshot;
+    if (!is_overtaken && (waiting->replace || !replace)) {
+      wake();
+      return;
+    }
+    replace = replace || waiting->replace;
   }
   transaction.put_parcel({.name = ref, .snapshot = picture.id, .replace = replace});
   transaction.commit();

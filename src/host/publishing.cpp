@@ -141,22 +141,6 @@ store::Owner require_name(Host& host, const StoreAccess& store, const std::strin
   return owner;
 }
 
-// A pushed disk may have been rolled back to an old snapshot, and is the latest state all the same.
-// It also follows those that only the store still has, and precedes only those yet to be published.
-std::int64_t serial_of_disk(catalog::Transaction& transaction, const catalog::Parcel& parcel) {
-  catalog::Lifetimes lifetimes{transaction};
-  const auto published = lifetimes.newest_name_of(parcel.name, true);
-  const catalog::SnapshotId least =
-      published ? std::max(published->snapshot, parcel.snapshot) : parcel.snapshot;
-  auto serial = static_cast<std::int64_t>(lifetimes.last_snapshot_id());
-  for (const catalog::DiskSnapshot& other : lifetimes.snapshots_of(parcel.name)) {
-    if (other.parcel != 0 && other.snapshot > least) {
-      serial = std::min(serial, static_cast<std::int64_t>(other.snapshot) - 1);
-    }
-  }
-  return serial;
-}
-
 // A pulled snapshot has no parent, and its id tells when it came here. Only its time tells which of
 // its disk's states it precedes.
 std::int64_t serial_of_snapshot(catalog::Transaction& transaction, const catalog::Parcel& parcel) {
@@ -177,10 +161,11 @@ std::int64_t serial_of_snapshot(catalog::Transaction& transaction, const catalog
   return serial;
 }
 
+// A disk may have been rolled back to an old snapshot, and is the latest state as of its push.
 std::uint64_t serial_of(Host& host, const catalog::Parcel& parcel, bool is_disk) {
+  if (is_disk) return static_cast<std::uint64_t>(parcel.last_snapshot);
   auto transaction = host.catalog.begin();
-  return static_cast<std::uint64_t>(is_disk ? serial_of_disk(transaction, parcel)
-                                            : serial_of_snapshot(transaction, parcel));
+  return static_cast<std::uint64_t>(serial_of_snapshot(transaction, parcel));
 }
 
 // To publish a snapshot again makes it no newer.

@@ -167,6 +167,25 @@ def test_a_snapshot_that_was_never_published_does_not_hold_a_disk_back(fleet, la
     assert fleet.host()("pull", "d", "--take-over")["from"] == "d"
 
 
+@pytest.mark.parametrize("pushed_again", [False, True])
+def test_a_disk_ranks_as_of_its_push_however_late_it_arrives(s3_host, pushed_again):
+    old, new = s3_host(), s3_host()
+    old("create", "d", "--size", "8M", "--local")
+    old.write("d", b"older")
+    old("snapshot", "d@old")
+    old("rollback", "d@old", "--discard")
+    with old.proxy.being("down"):
+        assert "not in the store yet" in old.refuses("push", "d", "--timeout", "10ms")
+        old.write("d", b"newer")
+        old("snapshot", "d@new")
+        if pushed_again:
+            old("rollback", "d@old", "--discard")
+            assert "not in the store yet" in old.refuses("push", "d", "--timeout", "10ms")
+    wait_until(lambda: old("status")["store"]["waiting"] == 0)
+    old("push", "d@new")
+    assert new("pull", "d", "--take-over")["from"] == ("d" if pushed_again else "d@new")
+
+
 def test_a_snapshot_that_is_pulled_and_pushed_again_is_no_newer(fleet):
     old, new = fleet.host(), fleet.host()
     publish(old, "d@z", b"older")
