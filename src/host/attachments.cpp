@@ -55,6 +55,14 @@ void forget(Host& host, const Attachment& attachment) {
 int flush_in_place(Host& host, const catalog::Disk& disk) {
   for (const auto& id : {disk.live_layer, disk.next_layer}) {
     if (!id) continue;
+    if (host.layers.end_watch(*id)) {
+      try {
+        host.layers.load_open(*id);  // Takes it back to its last flush.
+      } catch (const Error&) {
+        host.layers.drop_working_state(*id);
+      }
+      return EIO;
+    }
     const auto layer = host.layers.load_open(*id);
     const int cause = layer->persist(layer->capture());
     if (layer->sync_failure() != 0) return cause;
@@ -169,6 +177,8 @@ Attachment attach_locked(Host& host, const AttachRequest& request, const std::st
   try {
     host.workers.ensure_running(attachment);
   } catch (...) {
+    if (disk && disk->live_layer) host.layers.end_watch(*disk->live_layer);
+    if (disk && disk->next_layer) host.layers.end_watch(*disk->next_layer);
     forget(host, attachment);
     throw;
   }

@@ -1,6 +1,7 @@
 #include "host/layer_files.h"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -63,12 +64,17 @@ void lock_for_writing(int fd, LayerId id) {
 
 // Linux keeps the pages that a sync failed to write, and calls them clean. A map or a snapshot that
 // was built on those would not survive a power cut. Returns whether the working state is of use.
-bool resume_or_forget(const LayerFiles::Descriptors& files, bool write_back_failed) {
+bool resume_or_forget(const LayerFiles::Descriptors& files, WriteWatch& watch) {
   auto memory = os::make_lasting_memory(os::duplicate(files.working_state.get()));
   if (memory->size() == 0) return false;
   block::StateTree tree{std::move(memory)};
-  if (tree.resumed() && !write_back_failed) return true;
+  if (tree.resumed() && !watch.end(files.id)) return true;
   tree.set_trusted(false);
+  check(tree.faults() == 0 ? 0 : EIO, "cannot write a layer's working state");
+  if (tree.resumed()) {
+    spdlog::error("layer {}: a write-back failed, so it is back at its last flush",
+                  number_of(files.id));
+  }
   for (const os::Fd* file : {&files.data, &files.map}) {
     ::posix_fadvise(file->get(), 0, 0, POSIX_FADV_DONTNEED);
   }
@@ -134,7 +140,8 @@ LayerFiles::Descriptors LayerFiles::open_descriptors(LayerId id) const {
   lock_for_writing(files.map.get(), id);
   keep_from_eviction(files.data.get());  // A worker goes on reading it once it is frozen.
   files.working_state = os::open_file(path_of(id, kWorkingState), O_RDWR | O_CREAT);
-  files.lost_unflushed = !resume_or_forget(files, write_watch_.end(id)) && has_been_served(files);
+  files.lost_unflushed = !resume_or_forget(files, write_watch_) && has_been_served(files);
+  write_watch_.forget(id);
   return files;
 }
 
@@ -252,7 +259,11 @@ void LayerFiles::check_file_size(std::uint64_t bytes) const {
 }
 
 void LayerFiles::adopt(LayerId id) const {
-  watch(id);
+  try {
+    watch(id);
+  } catch (const Error& error) {  // A worker must be adopted on a failed host too.
+    spdlog::warn("layer {}: cannot watch for failed writes: {}", number_of(id), error.what());
+  }
   os::Fd fd{::open(path_of(id, kWorkingState).c_str(), O_RDWR | O_CLOEXEC)};
   if (fd) block::StateTree::vouch_for(*os::make_lasting_memory(std::move(fd)));
 }

@@ -66,6 +66,8 @@ class LayerFiles {
   Descriptors open_descriptors(LayerId id) const;
   // The same, and the next opening learns of any write-back that fails until then.
   Descriptors open_for_worker(LayerId id) const;
+  // Once that worker has gone. Returns whether one did, and the next opening still learns of it.
+  bool end_watch(LayerId id) const noexcept { return write_watch_.end(id); }
 
   // For its map, or for its data where the caller knows that to be there.
   std::shared_ptr<const block::FrozenLayer> load_bare(LayerId id) const;

@@ -8,25 +8,30 @@ namespace lamella::host {
 
 void WriteWatch::begin(catalog::LayerId layer, const std::vector<os::Path>& files) {
   std::vector<os::Fd> opened;
-  for (const os::Path& file : files) {
-    os::Fd fd{::open(file.c_str(), O_RDONLY | O_CLOEXEC)};
-    if (fd) opened.push_back(std::move(fd));
-  }
+  opened.reserve(files.size());
+  for (const os::Path& file : files) opened.push_back(os::open_file(file, O_RDONLY));
   const std::scoped_lock lock{mutex_};
   watched_.try_emplace(layer, std::move(opened));
 }
 
 bool WriteWatch::end(catalog::LayerId layer) noexcept {
   // Waiting for any range reports the errors of the whole file.
-  return std::ranges::any_of(take(layer), [](const os::Fd& file) {
-    return ::sync_file_range(file.get(), 0, 1, SYNC_FILE_RANGE_WAIT_AFTER) != 0;
-  });
+  const auto is_sound = [](const os::Fd& file) {
+    return ::sync_file_range(file.get(), 0, 1, SYNC_FILE_RANGE_WAIT_AFTER) == 0;
+  };
+  auto node = take(layer);
+  if (!node || (!node.mapped().empty() && std::ranges::all_of(node.mapped(), is_sound))) {
+    return false;
+  }
+  node.mapped().clear();
+  const std::scoped_lock lock{mutex_};
+  watched_.insert(std::move(node));
+  return true;
 }
 
-std::vector<os::Fd> WriteWatch::take(catalog::LayerId layer) noexcept {
+WriteWatch::Watched::node_type WriteWatch::take(catalog::LayerId layer) noexcept {
   const std::scoped_lock lock{mutex_};
-  auto node = watched_.extract(layer);
-  return node ? std::move(node.mapped()) : std::vector<os::Fd>{};
+  return watched_.extract(layer);
 }
 
 }  // namespace lamella::host

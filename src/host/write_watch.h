@@ -14,17 +14,20 @@ namespace lamella::host {
 // Threads: any.
 class WriteWatch {
  public:
-  // Passes over a file that does not open: a worker must be adopted on a failed host too.
+  // Throws Error.
   void begin(catalog::LayerId layer, const std::vector<os::Path>& files);
-  // Returns whether a write-back has failed since begin().
+  // Returns whether a write-back has failed since begin(), and says so again until forget().
   bool end(catalog::LayerId layer) noexcept;
   void forget(catalog::LayerId layer) noexcept { take(layer); }
 
  private:
-  std::vector<os::Fd> take(catalog::LayerId layer) noexcept;
+  // A layer with no descriptors has failed.
+  using Watched = std::map<catalog::LayerId, std::vector<os::Fd>>;
+
+  Watched::node_type take(catalog::LayerId layer) noexcept;
 
   std::mutex mutex_;
-  std::map<catalog::LayerId, std::vector<os::Fd>> watched_;
+  Watched watched_;
 };
 
 }  // namespace lamella::host

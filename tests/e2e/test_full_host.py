@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import signal
 import struct
 import subprocess
 from contextlib import contextmanager, suppress
@@ -258,4 +259,19 @@ def test_a_failed_write_back_does_not_die_with_the_worker(thin_host, adopted):
         with pytest.raises(nbd.Error):
             a.flush()
     host("detach", "a")
+    assert host.read("a", 5 * MIB) == b"1" * MIB + bytes(4 * MIB)
+
+
+def test_a_detach_tells_of_a_failed_write_back_that_its_worker_never_reported(thin_host):
+    host = thin_host
+    host("create", "a", "--size", "1G")
+    with connected(host.attach_nbd("a")) as a:
+        a.pwrite(b"1" * MIB, 0)
+        a.flush()
+        tool("sync", "--file-system", host.top)
+        a.pwrite(b"2" * MIB, 4 * MIB)
+        [data] = (host.root / "layers").glob("*.data")
+        write_back_in_vain(host, data)
+        os.kill(host("inspect", "a")["worker_pid"], signal.SIGSTOP)
+        assert "lost what was written" in host.refuses("detach", "a", "--force")
     assert host.read("a", 5 * MIB) == b"1" * MIB + bytes(4 * MIB)
