@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from ..results import Bound
+from ..subjects.fio import fio_rate
 from ..subjects.lamella import lamella_root
-from ..subjects.qemu import Config, QemuDisk
-from ..system import UnavailableError, need, run, write_noise
+from ..subjects.qemu import EVERY_CONFIG, Config, QemuDisk
+from ..system import UnavailableError, write_noise
 from ..workspace import Workspace
-from .row import LAMELLA, QEMU, REQUEST_PATH, Measured, Row, interleave
+from .row import LAMELLA, QEMU, REQUEST_PATH, Measured, Row, best_config, interleave
 
 RAW_FILE = "a raw file"
-QEMU_CONFIG = Config("raw", "io_uring")
 
 
 class _QemuFile(QemuDisk):
@@ -36,23 +36,25 @@ class _QemuFile(QemuDisk):
 
 
 @contextmanager
-def _qemu_file(space: Workspace) -> Iterator[Path]:
+def _qemu_file(space: Workspace, config: Config) -> Iterator[Path]:
     with space.directory() as directory:
-        disk = _QemuFile(space, directory, QEMU_CONFIG)
+        disk = _QemuFile(space, directory, config)
         disk.path.touch()
         disk.create(space.settings.disk)
         try:
             disk.start()
+            _fill(space, disk.path)
             yield disk.path
         finally:
             disk.stop()
 
 
 def _fio(space: Workspace, path: Path, *job: str) -> float:
-    size = f"--size={space.settings.span}"
-    words = ("--name=job", "--output-format=json", "--invalidate=0", f"--filename={path}", size)
-    result = json.loads(run(need("fio", "fio"), *words, "--ioengine=psync", *job))["jobs"][0]
-    return float(result["read"]["iops"] + result["write"]["iops"]) / 1000
+    return fio_rate(path, space.settings.span, "--ioengine=psync", *job)
+
+
+def _fill(space: Workspace, path: Path) -> None:
+    _fio(space, path, "--rw=write", "--bs=1m", "--direct=1", "--end_fsync=1")
 
 
 def _warm_rate(space: Workspace, path: Path, job: list[str], *flags: str) -> float:
@@ -67,13 +69,18 @@ def _measure(work: str, space: Workspace) -> Measured:
     settings = space.settings
     job = [f"--rw={work}", "--bs=4k", "--time_based", f"--runtime={settings.seconds * 1000:.0f}ms"]
     job.append(f"--ramp_time={settings.warm_up * 1000:.0f}ms")
-    with lamella_root(space) as root, _qemu_file(space) as exported:
+
+    def trial(config: Config) -> float:
+        with _qemu_file(space, config) as path:
+            return _warm_rate(space, path, job, "--direct=1")
+
+    config = best_config(EVERY_CONFIG, trial)
+    with lamella_root(space) as root, _qemu_file(space, config) as exported:
         served, raw = root.path.with_name("served"), root.path.with_name("raw")
         root.do("create", "disk", "--size", str(settings.disk))
         root.do("attach", "disk", "--file", served)
         write_noise(raw, settings.span)
-        for path in (served, exported):
-            _fio(space, path, "--rw=write", "--bs=1m", "--direct=1", "--end_fsync=1")
+        _fill(space, served)
         # Without O_DIRECT, the kernel's cache would answer in QEMU's place.
         probes = {
             LAMELLA: partial(_warm_rate, space, served, job, "--direct=1"),
@@ -81,7 +88,7 @@ def _measure(work: str, space: Workspace) -> Measured:
             RAW_FILE: partial(_warm_rate, space, raw, job),
         }
         measured = interleave(space, "k/s", probes)
-    measured[QEMU].note = str(QEMU_CONFIG)
+    measured[QEMU].note = str(config)
     return measured
 
 

@@ -10,6 +10,7 @@ from ..results import Bound
 from ..settings import BLOCK, GIB, MIB
 from ..subjects.ceiling import ceiling_disk
 from ..subjects.disk import Disk
+from ..subjects.fio import fio_rate
 from ..subjects.lamella import lamella_disk
 from ..subjects.qemu import EVERY_CONFIG, QCOW2, Config, qemu_disk
 from ..system import UnavailableError, bytes_fetched_by, warm_free_memory
@@ -17,6 +18,7 @@ from ..workspace import Workspace
 from .row import LAMELLA, QEMU, REQUEST_PATH, Measured, Row, best_config, interleave
 
 CEILING = "ceiling"
+DEVICE = "the device"
 SHALLOW = "one snapshot"
 
 READS = Load("read", depth=64)
@@ -61,37 +63,47 @@ def cold_speed(disk: Disk, load: Load = SHUFFLED_READS) -> float:
     return _speed(load, tally)
 
 
-def _on_filled_disks(
-    space: Workspace, unit: str, probe: Callable[[Disk], float], *, with_ceiling: bool
-) -> Measured:
-    def filled(stack: ExitStack, opened: AbstractContextManager[Disk]) -> Disk:
-        disk = stack.enter_context(opened)
-        disk.run(fill(space.settings.span, flush=True))
-        return disk
+def _filled(stack: ExitStack, opened: AbstractContextManager[Disk]) -> Disk:
+    disk = stack.enter_context(opened)
+    disk.run(fill(disk.space.settings.span, flush=True))
+    return disk
 
+
+def _on_filled_disks(
+    space: Workspace,
+    unit: str,
+    probe: Callable[[Disk], float],
+    controls: dict[str, Callable[[], float]],
+) -> Measured:
     def trial(config: Config) -> float:
         with ExitStack() as stack:
-            return probe(filled(stack, qemu_disk(space, config)))
+            return probe(_filled(stack, qemu_disk(space, config)))
 
     config = best_config(EVERY_CONFIG, trial)
     with ExitStack() as stack:
-        disks = {
-            LAMELLA: filled(stack, lamella_disk(space)),
-            QEMU: filled(stack, qemu_disk(space, config)),
+        probes = {
+            LAMELLA: partial(probe, _filled(stack, lamella_disk(space))),
+            QEMU: partial(probe, _filled(stack, qemu_disk(space, config))),
         }
-        if with_ceiling:
-            disks[CEILING] = filled(stack, ceiling_disk(space))
-        measured = interleave(space, unit, {name: partial(probe, d) for name, d in disks.items()})
+        measured = interleave(space, unit, {**probes, **controls})
     measured[QEMU].note = str(config)
     return measured
 
 
 def _warm(load: Load, space: Workspace) -> Measured:
-    return _on_filled_disks(space, _unit(load), partial(warm_speed, load), with_ceiling=True)
+    probe = partial(warm_speed, load)
+    with ExitStack() as stack:
+        ceiling = partial(probe, _filled(stack, ceiling_disk(space)))
+        return _on_filled_disks(space, _unit(load), probe, {CEILING: ceiling})
 
 
 def _cold(space: Workspace) -> Measured:
-    return _on_filled_disks(space, _unit(READS), cold_speed, with_ceiling=False)
+    with space.directory() as directory:
+        fio = partial(fio_rate, directory / "file", space.settings.span)
+        fio("--rw=write", "--bs=1m", "--end_fsync=1")
+        job = ("--ioengine=io_uring", "--direct=1", "--rw=randread", "--bs=4k", "--iodepth=64")
+        device = partial(fio, *job, f"--runtime={space.settings.seconds * 1000:.0f}ms")
+        return _on_filled_disks(space, _unit(READS), cold_speed, {DEVICE: device})
 
 
 def _first_touch(load: Load, space: Workspace) -> Measured:
@@ -206,7 +218,7 @@ ROWS = (
         REQUEST_PATH,
         "4 KiB random read, depth 64, cold",
         _cold,
-        (Bound(LAMELLA, "at least", 0.9, QEMU),),
+        _bounds(0.9, 1, DEVICE),
     ),
     Row(
         "depth",
