@@ -48,7 +48,8 @@ def _disks(space: Workspace) -> Iterator[dict[str, GuestDisk]]:
 def _warm_servers(space: Workspace, disks: dict[str, GuestDisk]) -> Iterator[dict[str, Machine]]:
     with machines(space, disks, guest_memory(space)) as booted:
         guests = [machine.guest for machine in booted.values()]
-        do_on_all(guests, f"{MOUNT}; {START}; {pgbench(_seconds(space, SAMPLE))}")
+        # Never scaled down: an emulated guest's rate takes as long as this to settle.
+        do_on_all(guests, f"{MOUNT}; {START}; {pgbench(SAMPLE)}")
         yield booted
 
 
