@@ -10,6 +10,7 @@
 #include "os/files.h"
 #include "os/mapping.h"
 #include "os/socket.h"
+#include "os/streaming_copy.h"
 #include "transport/vhost_user/server.h"
 
 namespace lamella::bench {
@@ -27,6 +28,12 @@ class MappedDevice final : public block::Device {
   std::uint64_t size() const noexcept override { return mapping_.size(); }
   bool read_only() const noexcept override { return false; }
   void submit(block::Request& request) noexcept override { request.finish(execute(request)); }
+  void expect_reads(std::span<const std::uint64_t> offsets) noexcept override {
+    for (const std::uint64_t at : offsets) {
+      if (at > size() || size() - at < block::kBlockBytes) continue;
+      os::prefetch_lines(mapping_.data() + at, block::kBlockBytes);
+    }
+  }
 
  private:
   block::IoStatus execute(const block::Request& request) noexcept {

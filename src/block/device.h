@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "os/storage.h"
@@ -75,6 +76,8 @@ class Device {
   virtual bool read_only() const noexcept = 0;
   // Checks the range, overflow included.
   virtual void submit(Request& request) noexcept = 0;
+  // A hint that reads at these offsets are about to come. They may be any numbers.
+  virtual void expect_reads(std::span<const std::uint64_t> /*offsets*/) noexcept {}
 };
 
 }  // namespace lamella::block

@@ -37,6 +37,9 @@ class Disk final : public Device {
   std::uint64_t size() const noexcept override { return size_; }
   bool read_only() const noexcept override { return stack_.open.empty(); }
   void submit(Request& request) noexcept override;
+  void expect_reads(std::span<const std::uint64_t> offsets) noexcept override {
+    reader_.prefetch(offsets, size_);
+  }
 
   const Stack& stack() const { return stack_; }
   bool idle() const { return jobs_ == 0 && !syncer_.busy() && parked_.empty(); }

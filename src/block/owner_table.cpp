@@ -42,12 +42,31 @@ std::size_t OwnerTable::Region::bytes() const {
   return sizeof(Region) + palette.size() * sizeof(Owner) + packed.size() * sizeof(std::uint64_t);
 }
 
+const OwnerTable::Region* OwnerTable::find(const FrozenLayers& layers, std::uint64_t index) const {
+  const Region* region = slots_[index % kSlots].get();
+  const bool fits = region != nullptr && region->index == index && region->depth == layers.size();
+  return fits ? region : nullptr;
+}
+
+void OwnerTable::expect(BlockIndex block) const {
+  const Region* region = slots_[block / kRegionBlocks % kSlots].get();
+  if (region == nullptr) return;
+  __builtin_prefetch(region->palette.data());
+  __builtin_prefetch(region->packed.data() + block % kRegionBlocks * region->bits / 64);
+}
+
+const Layer* OwnerTable::known_owner(const FrozenLayers& layers, BlockIndex block) const {
+  const Region* region = find(layers, block / kRegionBlocks);
+  const Owner owner = region == nullptr ? 0 : region->owner_of(block);
+  return owner == 0 ? nullptr : layers[owner - 1].get();
+}
+
 std::optional<OwnedRun> OwnerTable::run_at(const FrozenLayers& layers, BlockIndex first,
                                            BlockIndex limit) {
   if (layers.empty()) return OwnedRun{{first, limit, BlockState::zero}};
   const std::uint64_t index = first / kRegionBlocks;
-  const Region* region = slots_[index % kSlots].get();
-  if (region == nullptr || region->index != index || region->depth != layers.size()) [[unlikely]] {
+  const Region* region = find(layers, index);
+  if (region == nullptr) [[unlikely]] {
     region = load(layers, index);
     if (region == nullptr) return std::nullopt;
   }

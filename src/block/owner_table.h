@@ -21,6 +21,10 @@ class OwnerTable {
   // Between calls `layers` may only grow at the top; after any other change, clear(). The run ends
   // at `limit` or earlier. Empty if the layers' maps could not be read at once.
   std::optional<OwnedRun> run_at(const FrozenLayers& layers, BlockIndex first, BlockIndex limit);
+  // Starts the CPU's cache misses of a lookup.
+  void expect(BlockIndex block) const;
+  // Null for zeros, and where the table would have to read a map.
+  const Layer* known_owner(const FrozenLayers& layers, BlockIndex block) const;
   void clear();
 
  private:
@@ -44,6 +48,7 @@ class OwnerTable {
   static constexpr std::size_t kSlots = 4096;
 
   static int catch_up(Region& region, const FrozenLayers& layers);
+  const Region* find(const FrozenLayers& layers, std::uint64_t index) const;
   const Region* load(const FrozenLayers& layers, std::uint64_t index);
   std::unique_ptr<Region> take(std::size_t slot);
 

@@ -55,6 +55,9 @@ class PartialFile::CheckedWindow final : public os::Window {
                            [&] { return data_->load(at, out, bytes) ? 0 : EIO; }) == 0;
   }
   bool store(std::size_t, const void*, std::size_t) noexcept override { return false; }
+  void prefetch(std::size_t at, std::size_t bytes) const noexcept override {
+    data_->prefetch(at, bytes);
+  }
 
  private:
   std::unique_ptr<os::Window> data_;

@@ -1,11 +1,18 @@
 #include "block/reader.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "block/partial_file.h"
 
 namespace lamella::block {
+namespace {
+
+// Their blocks fit in any second-level cache.
+constexpr std::size_t kMostPrefetched = 32;
+
+}  // namespace
 
 void ColdReads::add(const Stack& stack, const Layer* owner, std::uint64_t at, std::uint64_t bytes,
                     BufferCursor& out) {
@@ -84,6 +91,31 @@ std::optional<OwnedRun> Reader::frozen_run_at(BlockIndex first, BlockIndex limit
   if (open.state != BlockState::inherited) return std::nullopt;
   const auto run = owners_.run_at(*stack_.frozen, first, open.end);
   return run && run->owner != nullptr && run->owner->partial == nullptr ? run : std::nullopt;
+}
+
+// Each loop follows one link for all the blocks, so that their cache misses overlap.
+void Reader::prefetch(std::span<const std::uint64_t> offsets, std::uint64_t size) {
+  std::array<std::pair<const Layer*, BlockIndex>, kMostPrefetched> places;
+  std::size_t count = 0;
+  for (const std::uint64_t at : offsets.first(std::min(offsets.size(), places.size()))) {
+    if (at >= size) continue;
+    const BlockIndex block = block_at(at);
+    const OwnedRun open = open_run_at(stack_, block, block + 1);
+    if (open.extent.state == BlockState::zero) continue;
+    if (open.owner == nullptr) owners_.expect(block);
+    places[count++] = {open.owner, block};
+  }
+  const auto found = std::span{places}.first(count);
+  for (auto& [owner, block] : found) {
+    if (owner == nullptr) owner = owners_.known_owner(*stack_.frozen, block);
+    if (owner != nullptr) windows_.expect(*owner, start_of(block));
+  }
+  for (const auto& [owner, block] : found) {
+    if (owner != nullptr) windows_.expect_hints(*owner, start_of(block));
+  }
+  for (const auto& [owner, block] : found) {
+    if (owner != nullptr) windows_.prefetch(*owner, start_of(block));
+  }
 }
 
 void Reader::read(std::uint64_t at, std::uint64_t bytes, os::Buffers buffers, ColdReads& cold) {

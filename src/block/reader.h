@@ -56,6 +56,8 @@ class Reader {
 
   // Fills what it can without waiting, and leaves the rest in `cold`.
   void read(std::uint64_t at, std::uint64_t bytes, os::Buffers buffers, ColdReads& cold);
+  // Brings the hot blocks at those offsets that are below `size` into the CPU's cache, without I/O.
+  void prefetch(std::span<const std::uint64_t> offsets, std::uint64_t size);
   // The data that one whole frozen layer gives the disk from `first` on, if that is known at once.
   std::optional<OwnedRun> frozen_run_at(BlockIndex first, BlockIndex limit);
   // The frozen layers changed other than by one more on top.

@@ -66,6 +66,20 @@ void WindowCache::Hints::forget_writes() {
   dirty = {};
 }
 
+void WindowCache::expect_hints(const Layer& layer, std::uint64_t at) {
+  const Slot* slot = find(layer, index_of(at));
+  if (slot == nullptr || !slot->window) return;
+  __builtin_prefetch(slot->hints.get());
+  slot->hints->cached.expect(at);
+  slot->window->prefetch(at % kWindowBytes, 1);  // For the page walk, which is long in a VM.
+}
+
+void WindowCache::prefetch(const Layer& layer, std::uint64_t at) {
+  const Slot* slot = find(layer, index_of(at));
+  if (slot == nullptr || !slot->window || !slot->hints->cached.has_all(at, kBlockBytes)) return;
+  slot->window->prefetch(at % kWindowBytes, kBlockBytes);
+}
+
 int WindowCache::read(const Layer& layer, os::Access access, std::uint64_t at, std::uint64_t bytes,
                       BufferCursor& out) {
   // A queue cannot tell what a lazy layer lacks.

@@ -42,6 +42,10 @@ class WindowCache {
     const Slot* set = &slots_[set_of(likely, index_of(at))];
     for (std::size_t way = 0; way < kWays; way += 2) __builtin_prefetch(set + way);
   }
+  // The next step: the misses of what that search finds.
+  void expect_hints(const Layer& layer, std::uint64_t at);
+  // The last: the block that starts at `at`, if it is hot.
+  void prefetch(const Layer& layer, std::uint64_t at);
   // Gives EAGAIN if the bytes are not cached, or probably not. `access` is what the layer allows.
   [[nodiscard]] int read(const Layer& layer, os::Access access, std::uint64_t at,
                          std::uint64_t bytes, BufferCursor& out);
@@ -70,6 +74,9 @@ class WindowCache {
   // The blocks of one window that were used in this period or the one before.
   class RecentBlocks {
    public:
+    void expect(std::uint64_t at) const {
+      __builtin_prefetch(&words_[block_at(at % kWindowBytes) / 64]);
+    }
     bool has_all(std::uint64_t at, std::uint64_t bytes) const;
     void add(std::uint64_t at, std::uint64_t bytes);
     // Counts a block as often as it was used.

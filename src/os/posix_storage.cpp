@@ -58,6 +58,9 @@ class PosixWindow final : public Window {
              streaming_copy(mapping_.data() + at, static_cast<const std::byte*>(in), bytes);
            });
   }
+  void prefetch(std::size_t at, std::size_t bytes) const noexcept override {
+    if (covers(at, bytes)) prefetch_lines(mapping_.data() + at, bytes);
+  }
 
  private:
   // A file that is mapped whole may be shorter than its reader expects.

@@ -22,6 +22,8 @@ class Window {
   virtual ~Window() = default;
   [[nodiscard]] virtual bool load(std::size_t at, void* out, std::size_t bytes) noexcept = 0;
   [[nodiscard]] virtual bool store(std::size_t at, const void* in, std::size_t bytes) noexcept = 0;
+  // A hint that these bytes are about to be loaded. It never faults.
+  virtual void prefetch(std::size_t /*at*/, std::size_t /*bytes*/) const noexcept {}
 };
 
 enum class Wait : std::uint8_t { never, as_needed };

@@ -8,12 +8,11 @@
 #endif
 
 namespace lamella::os {
-
-#ifdef __x86_64__
 namespace {
 
 constexpr std::size_t kCacheLineBytes = 64;
 
+#ifdef __x86_64__
 [[gnu::target("avx2")]] void stream_lines(std::byte* to, const std::byte* from, std::size_t bytes) {
   for (std::size_t at = 0; at < bytes; at += sizeof(__m256i)) {
     _mm256_stream_si256(reinterpret_cast<__m256i*>(to + at),
@@ -21,9 +20,9 @@ constexpr std::size_t kCacheLineBytes = 64;
   }
   _mm_sfence();  // Or the request's completion could overtake its data.
 }
+#endif
 
 }  // namespace
-#endif
 
 void streaming_copy(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
 #ifdef __x86_64__
@@ -34,6 +33,10 @@ void streaming_copy(std::byte* to, const std::byte* from, std::size_t bytes) noe
   }
 #endif
   std::memcpy(to, from, bytes);
+}
+
+void prefetch_lines(const std::byte* start, std::size_t bytes) noexcept {
+  for (std::size_t at = 0; at < bytes; at += kCacheLineBytes) __builtin_prefetch(start + at, 0, 2);
 }
 
 }  // namespace lamella::os

@@ -30,6 +30,9 @@ class Governor final : public block::Device {
   std::uint64_t size() const noexcept override { return disk_.size(); }
   bool read_only() const noexcept override { return disk_.read_only(); }
   void submit(block::Request& request) noexcept override;
+  void expect_reads(std::span<const std::uint64_t> offsets) noexcept override {
+    disk_.expect_reads(offsets);
+  }
 
   void set_limits(const Limits& limits);
   // For the end: from now on nothing waits here, and what lacks space fails.

@@ -22,6 +22,7 @@ class MemoryDevice final : public block::Device {
   block::IoStatus forced_status = block::IoStatus::ok;
   unsigned flushes = 0;
   unsigned durable_writes = 0;
+  std::vector<std::uint64_t> last_expected;
 
   std::uint64_t size() const noexcept override { return bytes.size(); }
   bool read_only() const noexcept override { return is_read_only; }
@@ -32,6 +33,10 @@ class MemoryDevice final : public block::Device {
     } else {
       request.finish(execute(request));
     }
+  }
+
+  void expect_reads(std::span<const std::uint64_t> offsets) noexcept override {
+    last_expected.assign(offsets.begin(), offsets.end());
   }
 
   // Newest first, so that completions overtake each other.

@@ -47,6 +47,12 @@ class GuestMemory {
     }
     return {};
   }
+  // All zeros unless one region holds the value.
+  template <typename T>
+  T peek(std::uint64_t address) const noexcept {
+    const auto source = from(address);
+    return source.size() < sizeof(T) ? T{} : read_once<T>(source.data());
+  }
   // Copies across regions. False if any byte is not mapped.
   [[nodiscard]] bool read(std::uint64_t address, std::span<std::byte> out) const noexcept;
   // For an address of the front end's own. Null unless one region holds all the bytes.

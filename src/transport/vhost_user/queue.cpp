@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <linux/virtio_blk.h>
 #include <sys/eventfd.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 
 #include "os/error.h"
@@ -215,14 +217,29 @@ bool Queue::submit_new() {
   return true;
 }
 
-// The driver has just written these on another core. Fetching them together overlaps the misses.
+// The driver has just written the requests on another core, and their data is anywhere in memory.
+// Each loop follows one link for the whole batch, so that the cache misses overlap. Nothing here is
+// checked beyond its bounds, since it only leads to hints.
 void Queue::prefetch(unsigned count) const noexcept {
-  for (unsigned i = 0; i < count; ++i) {
-    const auto position = static_cast<std::uint16_t>(next_available_ + i);
-    const auto head =
-        static_cast<std::uint16_t>(ring_->available_head(position) & (state_.size - 1));
-    __builtin_prefetch(guest_.memory.from(ring_->descriptor(head).address).data());
+  std::array<Descriptor, kBatchRequests> batch;
+  const auto firsts = std::span{batch}.first(count);
+  std::uint16_t position = next_available_;
+  for (Descriptor& first : firsts) {
+    first = ring_->descriptor(ring_->available_head(position++) & (state_.size - 1));
+    __builtin_prefetch(guest_.memory.from(first.address).data());
   }
+  for (Descriptor& first : firsts) {
+    if ((first.flags & Descriptor::kIndirect) == 0) continue;
+    first = guest_.memory.peek<Descriptor>(first.address);
+    __builtin_prefetch(guest_.memory.from(first.address).data());
+  }
+  std::array<std::uint64_t, kBatchRequests> offsets;
+  std::size_t reads = 0;
+  for (const Descriptor& first : firsts) {
+    const auto header = guest_.memory.peek<virtio_blk_outhdr>(first.address);
+    if (header.type == VIRTIO_BLK_T_IN) offsets[reads++] = header.sector * block::kSectorBytes;
+  }
+  guest_.endpoint.device.expect_reads(std::span{offsets}.first(reads));
 }
 
 bool Queue::claim(std::uint16_t head) noexcept {

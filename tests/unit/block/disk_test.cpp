@@ -259,6 +259,25 @@ TEST_F(Disk, StoresThroughAMappingOnlyBetweenFlushesAndUntilTheHintExpires) {
   EXPECT_FALSE(is_mapped_after_rewrites(0));
 }
 
+TEST_F(Disk, PrefetchesOnlyHotBlocksAndDoesNoIoForThat) {
+  constexpr std::uint64_t kFrozen = 5 * kBlockBytes, kLive = 1 << 30, kCold = 1 << 29;
+  write(kFrozen, 1, 2 * kBlockBytes);
+  write(kCold, 2);
+  snapshot();
+  write(kLive, 3);
+  for (int i = 0; i < 100; ++i) {
+    ASSERT_EQ(read(kFrozen), filled(1));
+    ASSERT_EQ(read(kLive), filled(3));
+  }
+  calls.clear();
+  std::vector<std::uint64_t> offsets{kFrozen + 512, kFrozen + kBlockBytes, 0,    kCold,
+                                     kDiskBytes,    ~std::uint64_t{0},     kLive};
+  offsets.resize(1000, kCold);
+  disk->expect_reads(offsets);
+  EXPECT_EQ(machine.prefetched, (std::vector{kFrozen, kLive}));
+  EXPECT_EQ(calls[OsCall::read] + calls[OsCall::load], 0U);
+}
+
 TEST_F(Disk, AFailedTransferFailsAlone) {
   write(0, 1);
   failures = {{OsCall::write, ENOSPC}, {OsCall::read, EIO}};

@@ -186,6 +186,11 @@ class SimMachine::Window final : public os::Window {
     }) == 0;
   }
 
+  void prefetch(std::size_t at, std::size_t bytes) const noexcept override {
+    ensure(at + bytes <= bytes_);
+    if (bytes == block::kBlockBytes) file_.machine_.prefetched.push_back(start_ + at);
+  }
+
  private:
   File file_;
   std::uint64_t start_;

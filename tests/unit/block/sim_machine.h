@@ -78,6 +78,8 @@ class SimMachine {
   std::function<bool()> is_cold;
 
   std::size_t most_memory_bytes = 65536;
+  // The offsets in their files of the whole blocks that were prefetched.
+  std::vector<std::uint64_t> prefetched;
 
   // The places in the code that have called sync, and one at which it only pretends.
   std::set<const void*> sync_sites;

@@ -284,6 +284,7 @@ void Simulation::submit(Operation operation, std::size_t first, std::size_t coun
     give_buffers(request);
   }
   if (changes) model.begin_change(first, values);
+  if (operation == Operation::read) disk_->expect_reads({&request.offset, 1});
   disk_->submit(request);
 }
 

@@ -66,6 +66,28 @@ TEST(VhostRequests, ReadsWritesAndFlushes) {
   EXPECT_EQ(rig.durable_writes(), 0U);
 }
 
+TEST(VhostRequests, AnnouncesTheReadsOfABatch) {
+  Rig rig;
+  const auto client = rig.connect();
+  VhostQueue& queue = client->queue();
+  const std::uint64_t buffer = client->memory().allocate(512);
+  queue.prepare(0, kRead, 8192, buffer, 512);
+  queue.prepare(1, kWrite, 4096, buffer, 512);
+  queue.prepare(2, kRead, 512, buffer, 512);
+
+  // Linux puts each request in an indirect table.
+  constexpr std::uint32_t kTableBytes = 3 * sizeof(VhostDescriptor);
+  const std::uint64_t table = client->memory().allocate(kTableBytes, 16);
+  std::copy_n(queue.table(), 3, client->memory().at<VhostDescriptor>(table));
+  queue.table()[0] = {table, kTableBytes, VhostDescriptor::kIndirect};
+
+  for (unsigned slot = 0; slot < 3; ++slot) queue.push(slot);
+  queue.kick();
+  reap(queue, 3);
+  rig.on_loop(
+      [&] { EXPECT_EQ(rig.device.last_expected, (std::vector<std::uint64_t>{8192, 512})); });
+}
+
 TEST(VhostRequests, DiscardAndWriteZeroesClearExactlyTheirRange) {
   Rig rig;
   const auto client = rig.connect();
