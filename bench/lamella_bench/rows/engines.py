@@ -6,22 +6,25 @@ from functools import partial
 
 from ..load import Load, fill
 from ..results import Bound
+from ..settings import KIB
 from ..subjects.disk import Disk
 from ..subjects.lamella import lamella_disk
 from ..workspace import Workspace
 from .row import Measured, Row, interleave
-from .throughput import READS, cold_speed, warm_speed
+from .throughput import READS, SHUFFLED_READS, cold_speed, unit_of, warm_speed
 
 SECTION = "Engines"
 DEFAULT = "default"
 ENGINES = {DEFAULT: "", "mmap": "engine = mmap", "uring": "engine = uring"}
 CACHES = {DEFAULT: "", "with the read cache": "read_cache = on"}
 WALK = Load("read", "sequential")
+# What a Linux guest's own readahead sends.
+LARGE_WALK = Load("read", "sequential", block=128 * KIB)
+
+Speed = Callable[[Load, Disk], float]
 
 
-def _compare(
-    settings: Mapping[str, str], probe: Callable[[Disk], float], space: Workspace
-) -> Measured:
+def _compare(settings: Mapping[str, str], load: Load, speed: Speed, space: Workspace) -> Measured:
     with ExitStack() as stack:
         probes = {}
         for name, setting in settings.items():
@@ -32,28 +35,26 @@ def _compare(
             (disk.root.path / "lamella.conf").write_text(setting)
             disk.root.do("shutdown")
             disk.start()
-            probes[name] = partial(probe, disk)
-        return interleave(space, "k/s", probes)
+            probes[name] = partial(speed, load, disk)
+        return interleave(space, unit_of(load), probes)
 
 
-def _row(name: str, title: str, settings: Mapping[str, str], probe: Callable[[Disk], float]) -> Row:
+def _row(name: str, title: str, settings: Mapping[str, str], load: Load, speed: Speed) -> Row:
     others = [other for other in settings if other != DEFAULT]
     bounds = tuple(Bound(DEFAULT, "at least", 1, other, "aim") for other in others)
-    return Row(name, SECTION, title, partial(_compare, settings, probe), bounds)
+    return Row(name, SECTION, title, partial(_compare, settings, load, speed), bounds)
 
+
+RANDOM = "4 KiB random read, depth 64"
+SMALL = "4 KiB reads in sequence, depth 1"
+LARGE = "128 KiB reads in sequence, depth 1"
 
 ROWS = (
-    _row(
-        "engine-cached", "4 KiB random read, depth 64, cached", ENGINES, partial(warm_speed, READS)
-    ),
-    _row("engine-cold", "4 KiB random read, depth 64, cold", ENGINES, cold_speed),
-    _row(
-        "walk-cached", "4 KiB reads in sequence, depth 1, cached", CACHES, partial(warm_speed, WALK)
-    ),
-    _row(
-        "walk-cold",
-        "4 KiB reads in sequence, depth 1, cold",
-        CACHES,
-        partial(cold_speed, load=WALK),
-    ),
+    _row("engine-cached", f"{RANDOM}, cached", ENGINES, READS, warm_speed),
+    _row("engine-cold", f"{RANDOM}, cold", ENGINES, SHUFFLED_READS, cold_speed),
+    _row("walk-cached", f"{SMALL}, cached", CACHES, WALK, warm_speed),
+    _row("walk-cold", f"{SMALL}, cold", CACHES, WALK, cold_speed),
+    _row("large-walk-cached", f"{LARGE}, cached", CACHES, LARGE_WALK, warm_speed),
+    _row("large-walk-cold", f"{LARGE}, cold", CACHES, LARGE_WALK, cold_speed),
+    _row("no-walk", f"{RANDOM}, cached", CACHES, READS, warm_speed),
 )

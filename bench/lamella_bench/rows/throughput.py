@@ -27,7 +27,7 @@ WRITES = Load("write", depth=64)
 LARGE_WRITES = Load("write", "sequential", block=MIB, depth=8)
 
 
-def _unit(load: Load) -> str:
+def unit_of(load: Load) -> str:
     return "k/s" if load.block == BLOCK else "GiB/s"
 
 
@@ -42,7 +42,7 @@ def warm_speed(load: Load, disk: Disk) -> float:
         disk.run(_one_pass(replace(LARGE_WRITES, work="read"), settings.span))
     # A random warm-up alone would leave blocks untouched, and their page faults in the sample.
     if not load.flush_every:
-        once = replace(load, order="shuffled", seconds=5 * settings.warm_up)
+        once = replace(load, order="shuffled", seconds=15 * settings.warm_up)
         disk.run(_one_pass(once, settings.span))
     timed = replace(load, span=settings.span, seconds=settings.seconds, warm_up=settings.warm_up)
     return _speed(load, disk.run(timed))
@@ -52,7 +52,7 @@ def _one_pass(load: Load, span: int) -> Load:
     return replace(load, span=span, requests=span // load.block)
 
 
-def cold_speed(disk: Disk, load: Load = SHUFFLED_READS) -> float:
+def cold_speed(load: Load, disk: Disk) -> float:
     disk.restart_cold()
     pid, settings = disk.pid, disk.space.settings
     load = _one_pass(replace(load, seconds=settings.seconds), settings.span)
@@ -94,7 +94,7 @@ def _warm(load: Load, space: Workspace) -> Measured:
     probe = partial(warm_speed, load)
     with ExitStack() as stack:
         ceiling = partial(probe, _filled(stack, ceiling_disk(space)))
-        return _on_filled_disks(space, _unit(load), probe, {CEILING: ceiling})
+        return _on_filled_disks(space, unit_of(load), probe, {CEILING: ceiling})
 
 
 def _cold(space: Workspace) -> Measured:
@@ -103,7 +103,8 @@ def _cold(space: Workspace) -> Measured:
         fio("--rw=write", "--bs=1m", "--end_fsync=1")
         job = ("--ioengine=io_uring", "--direct=1", "--rw=randread", "--bs=4k", "--iodepth=64")
         device = partial(fio, *job, f"--runtime={space.settings.seconds * 1000:.0f}ms")
-        return _on_filled_disks(space, _unit(READS), cold_speed, {DEVICE: device})
+        probe = partial(cold_speed, SHUFFLED_READS)
+        return _on_filled_disks(space, unit_of(READS), probe, {DEVICE: device})
 
 
 def _first_touch(load: Load, space: Workspace) -> Measured:
@@ -117,7 +118,7 @@ def _first_touch(load: Load, space: Workspace) -> Measured:
         LAMELLA: lambda: probe(lamella_disk(space)),
         QEMU: lambda: probe(qemu_disk(space, config)),
     }
-    measured = interleave(space, _unit(load), probes)
+    measured = interleave(space, unit_of(load), probes)
     measured[QEMU].note = str(config)
     return measured
 
@@ -150,10 +151,10 @@ def _depth(space: Workspace) -> Measured:
         config = best_config(QCOW2, lambda config: warm_speed(READS, reopened(config)))
         disks = {LAMELLA: deep, SHALLOW: shallow, QEMU: reopened(config)}
         probes = {name: partial(warm_speed, READS, disk) for name, disk in disks.items()}
-        measured = interleave(space, _unit(READS), probes)
+        measured = interleave(space, unit_of(READS), probes)
         del probes[QEMU]
         for _ in range(space.settings.close_repeats):
-            for name, series in interleave(space, _unit(READS), probes).items():
+            for name, series in interleave(space, unit_of(READS), probes).items():
                 measured[name].samples += series.samples
     measured[QEMU].note = str(config)
     return measured
