@@ -100,6 +100,12 @@ class Uring final : public ReadQueue, Poller {
     *known = nullptr;
   }
 
+  void forget_all() noexcept override {
+    for (std::ptrdiff_t slot = 0; slot < std::ssize(files_); ++slot) {
+      if (std::exchange(files_[slot], nullptr) != nullptr) put(slot, -1);
+    }
+  }
+
   // Beyond the limit on locked memory this fails, and reads work as well without.
   void pin(std::span<std::byte> memory) noexcept override {
     const iovec whole{memory.data(), memory.size()};

@@ -60,6 +60,7 @@ struct Worker::FinalFlush final : block::Request {
       send(requester->socket.get(),
            Reply{.sync_failure = worker.disk_->sync_failure(), .unflushed = flushed ? 0U : 1U});
     }
+    if (worker.read_queue_) worker.read_queue_->forget_all();
     worker.home_.end(flushed);
   }
 

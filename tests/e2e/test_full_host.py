@@ -275,3 +275,18 @@ def test_a_detach_tells_of_a_failed_write_back_that_its_worker_never_reported(th
         os.kill(host("inspect", "a")["worker_pid"], signal.SIGSTOP)
         assert "lost what was written" in host.refuses("detach", "a", "--force")
     assert host.read("a", 5 * MIB) == b"1" * MIB + bytes(4 * MIB)
+
+
+def test_the_root_can_be_unmounted_as_soon_as_it_is_shut_down(host):
+    host("create", "d", "--size", "1M")
+    for _ in range(5):
+        host("attach", "d", "--nbd", "sock", "--engine", "uring")
+        with connected(host.work / "sock") as handle:
+            handle.pwrite(b"x" * 4 * KIB, 0)
+            assert handle.pread(1, 0) == b"x"
+        host("shutdown", "--force")
+        try:
+            assert subprocess.run(["umount", host.top], check=False).returncode == 0
+        finally:
+            if not host.top.is_mount():
+                tool("mount", "-o", "loop", host.image, host.top)

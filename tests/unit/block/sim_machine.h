@@ -145,6 +145,7 @@ class SimQueue final : public os::ReadQueue {
   std::size_t room() const noexcept override { return room_; }
   void read(os::File& file, std::uint64_t at, os::Buffers out, Done done) override;
   void forget(const os::File& file) noexcept override { open_files.erase(&file); }
+  void forget_all() noexcept override { open_files.clear(); }
   void pin(std::span<std::byte> /*memory*/) noexcept override {}
 
   // A read fails, having read nothing, when this says so.
