@@ -20,7 +20,7 @@ class ReadQueue {
   // It keeps each file that it has read open until this is called.
   virtual void forget(const File& file) noexcept = 0;
   // For a process about to exit. The kernel frees a ring some time later, and until then its files
-  // would keep their mount busy.
+  // would keep their mount busy. An older kernel may put this off too.
   virtual void forget_all() noexcept = 0;
   // Many reads will go to this memory, which outlives them. Call it once at most.
   virtual void pin(std::span<std::byte> memory) noexcept = 0;

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import re
 import signal
 import struct
 import subprocess
@@ -19,6 +20,7 @@ pytestmark = needs_loop
 
 EXT4_IOC_SHUTDOWN, WITHOUT_LOG_FLUSH = 0x8004587D, 2
 WRITE_AND_WAIT = 7  # For sync_file_range.
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
 class SmallHost(Lamella):
@@ -277,6 +279,7 @@ def test_a_detach_tells_of_a_failed_write_back_that_its_worker_never_reported(th
     assert host.read("a", 5 * MIB) == b"1" * MIB + bytes(4 * MIB)
 
 
+@pytest.mark.skipif(KERNEL < (6, 13), reason="an older kernel may free a ring's files late")
 def test_the_root_can_be_unmounted_as_soon_as_it_is_shut_down(host):
     host("create", "d", "--size", "1M")
     for _ in range(5):

@@ -58,7 +58,7 @@ def cold_speed(load: Load, disk: Disk) -> float:
     load = _one_pass(replace(load, seconds=settings.seconds), settings.span)
     before = bytes_fetched_by(pid)
     tally = disk.run(load)
-    if bytes_fetched_by(pid) - before < 0.9 * tally.requests * BLOCK:
+    if bytes_fetched_by(pid) - before < 0.9 * tally.requests * load.block:
         raise UnavailableError("the cache stayed warm; put --scratch on a block device")
     return _speed(load, tally)
 
