@@ -148,6 +148,20 @@ void CommandLine::add_group(const std::string& name, const std::string& help) {
   add(name, help).on_run([this](Session&) -> int { throw usage_error("no command is given"); });
 }
 
+bool CommandLine::has_command_of(int argc, char** argv) const {
+  for (int i = 1; i < argc; ++i) {
+    const std::string_view word = argv[i];
+    if (word == "--root") {
+      ++i;
+    } else if (word != "--json") {
+      const auto found = std::ranges::find(commands_, word, &Command::name_);
+      return found != commands_.end() && found->parser_.get_subcommands({}).empty() &&
+             found->parser_.get_parent() == parser_.get();
+    }
+  }
+  return false;
+}
+
 Outline CommandLine::outline_of(const CLI::App& parser, const std::string& path) const {
   Outline outline{.path = path, .help = parser.get_description(), .footer = parser.get_footer()};
   outline.takes_words_after_dashes = std::ranges::any_of(commands_, [&](const Command& command) {

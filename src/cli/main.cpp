@@ -7,21 +7,15 @@ int main(int argc, char** argv) {
   // that.
   lamella::os::raise_descriptor_limit();
   CommandLine line;
-  add_image_commands(line);
-  add_disk_commands(line);
-  add_attach_commands(line);
-  add_mount_commands(line);
-  add_guest_commands(line);
-  add_checkpoint_commands(line);
-  add_file_commands(line);
-  add_store_commands(line);
-  add_retention_commands(line);
-  add_space_commands(line);
-  add_limit_commands(line);
-  add_listing_commands(line);
-  add_label_commands(line);
-  add_job_commands(line);
-  add_daemon_commands(line);
+  // Declaring every command takes longer than most of them run.
+  for (const auto add :
+       {add_image_commands, add_disk_commands, add_attach_commands, add_mount_commands,
+        add_guest_commands, add_checkpoint_commands, add_file_commands, add_store_commands,
+        add_retention_commands, add_space_commands, add_limit_commands, add_listing_commands,
+        add_label_commands, add_job_commands, add_daemon_commands}) {
+    add(line);
+    if (line.has_command_of(argc, argv)) return line.run(argc, argv);
+  }
   add_man_pages(line);
   add_completion(line);
   return line.run(argc, argv);
