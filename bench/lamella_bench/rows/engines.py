@@ -56,5 +56,7 @@ ROWS = (
     _row("walk-cold", f"{SMALL}, cold", CACHES, WALK, cold_speed),
     _row("large-walk-cached", f"{LARGE}, cached", CACHES, LARGE_WALK, warm_speed),
     _row("large-walk-cold", f"{LARGE}, cold", CACHES, LARGE_WALK, cold_speed),
-    _row("no-walk", f"{RANDOM}, cached, which the read cache cannot help", CACHES, READS, warm_speed),
+    _row(
+        "no-walk", f"{RANDOM}, cached, which the read cache cannot help", CACHES, READS, warm_speed
+    ),
 )
