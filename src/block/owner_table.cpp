@@ -48,8 +48,8 @@ const OwnerTable::Region* OwnerTable::find(const FrozenLayers& layers, std::uint
   return fits ? region : nullptr;
 }
 
-void OwnerTable::expect(BlockIndex block) const {
-  const Region* region = slots_[block / kRegionBlocks % kSlots].get();
+void OwnerTable::expect(const FrozenLayers& layers, BlockIndex block) const {
+  const Region* region = find(layers, block / kRegionBlocks);
   if (region == nullptr) return;
   __builtin_prefetch(region->palette.data());
   __builtin_prefetch(region->packed.data() + block % kRegionBlocks * region->bits / 64);

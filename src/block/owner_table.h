@@ -22,7 +22,7 @@ class OwnerTable {
   // at `limit` or earlier. Empty if the layers' maps could not be read at once.
   std::optional<OwnedRun> run_at(const FrozenLayers& layers, BlockIndex first, BlockIndex limit);
   // Starts the CPU's cache misses of a lookup.
-  void expect(BlockIndex block) const;
+  void expect(const FrozenLayers& layers, BlockIndex block) const;
   // Null for zeros, and where the table would have to read a map.
   const Layer* known_owner(const FrozenLayers& layers, BlockIndex block) const;
   void clear();

@@ -102,7 +102,7 @@ void Reader::prefetch(std::span<const std::uint64_t> offsets, std::uint64_t size
     const BlockIndex block = block_at(at);
     const OwnedRun open = open_run_at(stack_, block, block + 1);
     if (open.extent.state == BlockState::zero) continue;
-    if (open.owner == nullptr) owners_.expect(block);
+    if (open.owner == nullptr) owners_.expect(*stack_.frozen, block);
     places[count++] = {open.owner, block};
   }
   const auto found = std::span{places}.first(count);

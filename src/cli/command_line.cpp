@@ -155,8 +155,7 @@ bool CommandLine::has_command_of(int argc, char** argv) const {
       ++i;
     } else if (word != "--json") {
       const auto found = std::ranges::find(commands_, word, &Command::name_);
-      return found != commands_.end() && found->parser_.get_subcommands({}).empty() &&
-             found->parser_.get_parent() == parser_.get();
+      return found != commands_.end() && found->parser_.get_subcommands({}).empty();
     }
   }
   return false;

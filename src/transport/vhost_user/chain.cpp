@@ -13,15 +13,6 @@ bool wraps(const Descriptor& descriptor) {
   return descriptor.address + descriptor.bytes < descriptor.address;
 }
 
-bool read_descriptor(const GuestMemory& memory, std::uint64_t address, Descriptor& descriptor) {
-  const auto source = memory.from(address);
-  if (source.size() < sizeof descriptor) [[unlikely]] {
-    return memory.read(address, std::as_writable_bytes(std::span{&descriptor, 1}));
-  }
-  descriptor = read_once<Descriptor>(source.data());
-  return true;
-}
-
 }  // namespace
 
 inline bool Chain::append(const GuestMemory& memory, const Descriptor& descriptor) {
@@ -87,7 +78,7 @@ bool Chain::gather_indirect(const GuestMemory& memory, const Descriptor& table) 
   std::size_t index = 0;
   for (std::size_t steps = 0; steps < most_steps && index < count; ++steps) {
     Descriptor descriptor{};
-    if (!read_descriptor(memory, table.address + index * sizeof descriptor, descriptor) ||
+    if (!memory.read_value(table.address + index * sizeof descriptor, descriptor) ||
         has(descriptor, Descriptor::kIndirect) || !append(memory, descriptor)) {
       return false;
     }

@@ -47,14 +47,17 @@ class GuestMemory {
     }
     return {};
   }
-  // All zeros unless one region holds the value.
-  template <typename T>
-  T peek(std::uint64_t address) const noexcept {
-    const auto source = from(address);
-    return source.size() < sizeof(T) ? T{} : read_once<T>(source.data());
-  }
   // Copies across regions. False if any byte is not mapped.
   [[nodiscard]] bool read(std::uint64_t address, std::span<std::byte> out) const noexcept;
+  template <typename T>
+  [[nodiscard]] bool read_value(std::uint64_t address, T& value) const noexcept {
+    const auto source = from(address);
+    if (source.size() < sizeof value) [[unlikely]] {
+      return read(address, std::as_writable_bytes(std::span{&value, 1}));
+    }
+    value = read_once<T>(source.data());
+    return true;
+  }
   // For an address of the front end's own. Null unless one region holds all the bytes.
   std::byte* at_user_address(std::uint64_t address, std::uint64_t bytes) const noexcept;
 

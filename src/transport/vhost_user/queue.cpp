@@ -230,13 +230,14 @@ void Queue::prefetch(unsigned count) const noexcept {
   }
   for (Descriptor& first : firsts) {
     if ((first.flags & Descriptor::kIndirect) == 0) continue;
-    first = guest_.memory.peek<Descriptor>(first.address);
+    if (!guest_.memory.read_value(first.address, first)) continue;
     __builtin_prefetch(guest_.memory.from(first.address).data());
   }
   std::array<std::uint64_t, kBatchRequests> offsets;
   std::size_t reads = 0;
   for (const Descriptor& first : firsts) {
-    const auto header = guest_.memory.peek<virtio_blk_outhdr>(first.address);
+    virtio_blk_outhdr header{};
+    if (!guest_.memory.read_value(first.address, header)) continue;
     if (header.type == VIRTIO_BLK_T_IN) offsets[reads++] = header.sector * block::kSectorBytes;
   }
   guest_.endpoint.device.expect_reads(std::span{offsets}.first(reads));
