@@ -8,25 +8,37 @@
 #include "remote/relink.h"
 
 namespace lamella::remote {
+namespace {
 
-layers::MergedLayer LazyLayers::make_lazy_layer(const StoreAccess& store,
-                                                std::span<const StoredLayer> run,
-                                                const Progress& progress) {
-  layers::MergedLayer layer{std::make_unique<layers::LayerFiles::NewLayer>(deps_.layers)};
-  const block::Layer files = deps_.layers.load_new(*layer.files);
+// About as many as a leaf of an index holds.
+constexpr std::uint64_t kExtentsPerReport = 16384;
+
+// `list_extents` calls its argument with each extent of the layer, in rising order.
+template <typename ListExtents>
+layers::MergedLayer lazy_layer_of(layers::LayerFiles& layer_files, const std::string& tenant,
+                                  const Progress& progress, ListExtents list_extents) {
+  layers::MergedLayer layer{std::make_unique<layers::LayerFiles::NewLayer>(layer_files)};
+  const block::Layer files = layer_files.load_new(*layer.files);
   block::FrozenMapWriter map{files};
-  const store::LoadedPage* last_leaf = nullptr;
-  store.state->indexes.resolve(store.link, run, 0, block::kMaxBlocks,
-                               [&](const store::Piece& piece) {
-                                 if (std::exchange(last_leaf, piece.leaf.get()) != piece.leaf.get())
-                                   progress(0, 1);
-                                 map.add(piece.extent);
-                               });
+  std::uint64_t count = 0;
+  list_extents([&](const block::Extent& extent) {
+    if (count++ % kExtentsPerReport == 0) progress(0, 1);
+    map.add(extent);
+  });
   map.seal();
-  layer.record = deps_.layers.describe(layer.files->id()).value();
-  layer.record.tenant = run.back().tenant;
+  layer.record = layer_files.describe(layer.files->id()).value();
+  layer.record.tenant = tenant;
   layer.record.lazy = layer.record.data_bytes > 0;
   return layer;
+}
+
+}  // namespace
+
+layers::MergedLayer LazyLayers::make_lazy_layer(const StoreAccess& store, const StoredLayer& stored,
+                                                const Progress& progress) {
+  return lazy_layer_of(deps_.layers, stored.tenant, progress, [&](const auto& add) {
+    store.state->indexes.visit_extents(store.link, stored, add);
+  });
 }
 
 std::uint64_t LazyLayers::absent_bytes_of(std::span<const catalog::FrozenLayer> layers) {
@@ -80,8 +92,13 @@ bool LazyLayers::replace(const catalog::FrozenLayer& layer, bool fetch_all,
   const auto shared = beneath.empty()
                           ? stack.end()
                           : std::ranges::find(stack, beneath.back().content, &StoredLayer::content);
-  const layers::MergedLayer fresh = make_lazy_layer(
-      store, {shared == stack.end() ? stack.begin() : shared + 1, stack.end()}, progress);
+  const std::span run{shared == stack.end() ? stack.begin() : shared + 1, stack.end()};
+  // This reads every leaf, so that a local layer is never given up for a damaged index.
+  const layers::MergedLayer fresh =
+      lazy_layer_of(deps_.layers, run.back().tenant, progress, [&](const auto& add) {
+        store.state->indexes.resolve(store.link, run, 0, block::kMaxBlocks,
+                                     [&](const store::Piece& piece) { add(piece.extent); });
+      });
 
   auto transaction = deps_.catalog.begin();
   deps_.remote.require_current(store);

@@ -35,8 +35,8 @@ class LazyLayers final : public layers::StoreCopies {
   };
   explicit LazyLayers(Deps deps) : deps_(std::move(deps)) {}
 
-  // Returns an empty lazy layer with the content of this run of stored layers.
-  layers::MergedLayer make_lazy_layer(const StoreAccess& store, std::span<const StoredLayer> run,
+  // Returns an empty lazy layer with the content of this stored one.
+  layers::MergedLayer make_lazy_layer(const StoreAccess& store, const StoredLayer& stored,
                                       const Progress& progress);
   // Returns how much of the layers' data is only in the store.
   std::uint64_t absent_bytes_of(layers::Run layers);

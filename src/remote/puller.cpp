@@ -137,7 +137,7 @@ Arrival prepare_arrival(const Puller::Deps& deps, const StoreAccess& store,
     progress(done, total);
   };
   store::in_parallel(fresh.size(), store.link.width(kLayersAtOnce), [&](std::size_t i) {
-    arrival.fresh[i] = deps.lazy_layers.make_lazy_layer(store, fresh.subspan(i, 1), in_turn);
+    arrival.fresh[i] = deps.lazy_layers.make_lazy_layer(store, fresh[i], in_turn);
   });
   return arrival;
 }

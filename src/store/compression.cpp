@@ -43,4 +43,20 @@ std::string decompress(std::string_view frame, std::size_t max_bytes) {
   return bytes;
 }
 
+std::string skippable_frame(std::string_view bytes) {
+  std::string frame;
+  append(frame, std::uint32_t{ZSTD_MAGIC_SKIPPABLE_START});
+  append_list(frame, bytes);
+  return frame;
+}
+
+std::string_view skipped_bytes(std::string_view frames) {
+  ByteReader reader{frames};
+  // The code for an error is huge.
+  reader.take(ZSTD_findFrameCompressedSize(frames.data(), frames.size()));
+  if (reader.rest().empty()) return {};
+  expect_well_formed(reader.read<std::uint32_t>() == ZSTD_MAGIC_SKIPPABLE_START);
+  return reader.read_text();
+}
+
 }  // namespace lamella::store

@@ -24,6 +24,19 @@ std::string body_of(std::string_view magic, std::string_view bytes) {
   return decompress(reader.rest(), kLargestPage);
 }
 
+std::vector<IndexExtent> extents_in(std::string_view page) {
+  const std::string_view frame = skipped_bytes(page.substr(sizeof(ObjectHeader)));
+  if (frame.empty()) return {};
+  const std::string body = decompress(frame, kLargestPage);
+  auto extents = ByteReader{body}.read_list<IndexExtent>();
+  block::BlockIndex end = 0;
+  for (const IndexExtent& extent : extents) {
+    expect_well_formed(extent.first >= end && extent.end > extent.first && extent.is_data <= 1);
+    end = extent.end;
+  }
+  return extents;
+}
+
 }  // namespace
 
 std::uint32_t Places::number_of(const std::string& pack) {
@@ -39,19 +52,25 @@ std::string encode(const Page& page) {
   append_list(body, page.children);
   append_list(body, page.frames);
   append_list(body, page.runs);
-  return enveloped(kPageMagic, body);
+  if (page.extents.empty()) return enveloped(kPageMagic, body);
+  // Hosts that run an earlier release may share the store, and they pass over a skippable frame.
+  std::string extents;
+  append_list(extents, page.extents);
+  return enveloped(kPageMagic, body) + skippable_frame(compress(extents, Checksum::added));
 }
 
 Page decode_page(std::string_view bytes) {
   const std::string body = body_of(kPageMagic, bytes);
   ByteReader reader{body};
-  Page page{reader.read_list<IndexChild>(), reader.read_list<Hash>(), reader.read_list<IndexRun>()};
+  Page page{reader.read_list<IndexChild>(), reader.read_list<Hash>(), reader.read_list<IndexRun>(),
+            extents_in(bytes)};
   expect_well_formed(reader.rest().empty() && page.children.empty() != page.runs.empty());
   block::BlockIndex end = 0;
   for (const IndexChild& child : page.children) {
     expect_well_formed(child.first >= end && child.end > child.first);
     end = child.end;
   }
+  expect_well_formed(page.extents.empty() || page.extents.back().end == end);
   for (const IndexRun& run : page.runs) {
     expect_well_formed(run.first >= end && run.count > 0 && run.end() <= block::kMaxBlocks);
     expect_well_formed(

@@ -30,11 +30,20 @@ struct IndexChild {
   Hash hash{};
 };
 
+// Blocks that are all data or all zeros, whichever frames they are in.
+struct IndexExtent {
+  std::uint32_t first = 0;
+  std::uint32_t end = 0;
+  std::uint32_t is_data = 0;
+};
+
 // A page has either children, or frames and runs.
 struct Page {
   std::vector<IndexChild> children;
   std::vector<Hash> frames;
   std::vector<IndexRun> runs;
+  // A page with children may list what their runs cover, so that a pull need not read them.
+  std::vector<IndexExtent> extents;
 };
 
 struct Places {

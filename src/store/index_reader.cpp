@@ -18,7 +18,8 @@ constexpr std::size_t kLeavesAtOnce = 8;
 std::size_t bytes_in(const LoadedPage& loaded) {
   return 512 + loaded.page.children.size() * sizeof(IndexChild) +
          loaded.page.frames.size() * (sizeof(Hash) + sizeof(Places::Entry)) +
-         loaded.page.runs.size() * sizeof(IndexRun) + loaded.places.packs.size() * 96;
+         loaded.page.runs.size() * sizeof(IndexRun) +
+         loaded.page.extents.size() * sizeof(IndexExtent) + loaded.places.packs.size() * 96;
 }
 
 void visit_leaf(const std::shared_ptr<const LoadedPage>& leaf, BlockIndex first, BlockIndex end,
@@ -53,6 +54,19 @@ void IndexReader::resolve(const Link& link, std::span<const StoredLayer> stack, 
     first = piece.extent.end;
   });
   resolve(link, beneath, first, end, visit);
+}
+
+void IndexReader::visit_extents(const Link& link, const StoredLayer& layer,
+                                const VisitExtent& visit) {
+  const auto root = load(link, layer, 0, layer.root_hash);
+  // A few leaves take a single round trip now, and would each take one at their first read.
+  if (root->page.extents.empty() || root->page.children.size() <= kLeavesAtOnce) {
+    visit_layer(link, layer, 0, block::kMaxBlocks,
+                [&](const Piece& piece) { visit(piece.extent); });
+    return;
+  }
+  for (const auto& [first, end, is_data] : root->page.extents)
+    visit({first, end, is_data != 0 ? block::BlockState::data : block::BlockState::zero});
 }
 
 void IndexReader::load_roots(const Link& link, std::span<const StoredLayer> layers) {

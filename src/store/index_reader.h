@@ -38,11 +38,15 @@ struct Piece {
 class IndexReader {
  public:
   using Visit = std::function<void(const Piece&)>;
+  using VisitExtent = std::function<void(const block::Extent&)>;
 
   // Visits the pieces that the stack has in [first, end), in rising order. Blocks that no layer
   // covers are skipped.
   void resolve(const Link& link, std::span<const StoredLayer> stack, block::BlockIndex first,
                block::BlockIndex end, const Visit& visit);
+  // Visits which blocks the layer has as data and which as zeros, in rising order. Of a large layer
+  // it reads only the root, if that lists them.
+  void visit_extents(const Link& link, const StoredLayer& layer, const VisitExtent& visit);
   // Loads the root pages of these layers into the cache, all at once.
   void load_roots(const Link& link, std::span<const StoredLayer> layers);
   // Drops a page from the cache, because a repack may have changed its places.

@@ -10,6 +10,18 @@ namespace {
 // A leaf then covers up to 1 GiB, in about 1 MiB.
 constexpr std::size_t kFullLeafFrames = 16384;
 constexpr std::size_t kFullLeafRuns = 65536;
+// Every lookup needs the root, so it must not grow much larger than a leaf.
+constexpr std::size_t kMostExtentsInRoot = 131072;
+
+void add_extent(std::vector<IndexExtent>& extents, const IndexRun& run) {
+  const IndexExtent next{run.first, run.first + run.count, run.frame != IndexRun::kZeros ? 1U : 0U};
+  if (!extents.empty() && extents.back().end == next.first &&
+      extents.back().is_data == next.is_data) {
+    extents.back().end = next.end;
+  } else if (extents.size() <= kMostExtentsInRoot) {
+    extents.push_back(next);
+  }
+}
 
 }  // namespace
 
@@ -87,7 +99,9 @@ std::vector<std::string> IndexWriter::write_leaf(bool last, PackWriter* new_pack
                             static_cast<std::uint32_t>(leaf.runs.back().end()), os::sha256(bytes)});
   for (const IndexRun& run : leaf.runs) {
     if (run.frame != IndexRun::kZeros) layer_.data_bytes += block::start_of(run.count);
+    add_extent(root_.extents, run);
   }
+  if (last && root_.extents.size() > kMostExtentsInRoot) root_.extents.clear();
   if (last && !is_root) link_.put(page_key(layer_, 0), bytes = encode(root_));
   layer_.root_hash = to_hex(os::sha256(bytes));
   return {};
