@@ -24,6 +24,7 @@ constexpr auto kFormatNames = std::to_array<std::string_view>(
 constexpr Signature kTar{257, "ustar", "a tar archive", Wrapping::tar};
 constexpr Signature kZip{0, "PK\x03\x04", "a zip archive", Wrapping::other_archive};
 constexpr Signature kVhd{0, "conectix", "a VHD image", Wrapping::disk, Format::vhd};
+constexpr Signature kVmdk{0, "# Disk DescriptorFile", "a VMDK image", Wrapping::disk, Format::vmdk};
 constexpr Signature kDmg{0, "koly\0\0\0\4"sv, "a DMG image", Wrapping::disk, Format::dmg};
 
 constexpr auto kSignatures = std::to_array<Signature>({
@@ -32,7 +33,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {0, "QED\0"sv, "a QED image", Wrapping::disk, Format::qed},
     {0, "KDMV", "a VMDK image", Wrapping::disk, Format::vmdk},
     {0, "COWD", "a VMDK image", Wrapping::disk, Format::vmdk},
-    {0, "# Disk DescriptorFile", "a VMDK image", Wrapping::disk, Format::vmdk},
+    kVmdk,
     {0, "vhdxfile", "a VHDX image", Wrapping::disk, Format::vhdx},
     kVhd,
     {64, "\x7f\x10\xda\xbe", "a VDI image", Wrapping::disk, Format::vdi},
@@ -94,6 +95,32 @@ bool has_tar_checksum(std::string_view head) {
     sum += at >= kSumAt && at < kSumAt + kSumBytes ? ' ' : static_cast<unsigned char>(head[at]);
   }
   return std::strtoul(std::string{head.substr(kSumAt, kSumBytes)}.c_str(), nullptr, 8) == sum;
+}
+
+// The first line of a VMDK descriptor is only a comment. qemu-img goes by the first setting.
+bool starts_like_vmdk_descriptor(std::string_view head) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  if (head.starts_with(kByteOrderMark)) head.remove_prefix(kByteOrderMark.size());
+  for (;;) {
+    head.remove_prefix(std::min(head.find_first_not_of(" \r\n"), head.size()));
+    if (!head.starts_with('#')) break;
+    head.remove_prefix(std::min(head.find('\n'), head.size()));
+  }
+  return head.starts_with("version=") && head.find("\nCID=") != std::string_view::npos;
+}
+
+// libarchive looks for these kinds of archive inside a program, which then extracts itself.
+const Signature* archive_in_program(std::string_view program) {
+  static constexpr auto kInside = std::to_array<Signature>({
+      {0, "7z\xbc\xaf\x27\x1c\0"sv, "a self-extracting 7-Zip archive", Wrapping::other_archive},
+      {0, "Rar!\x1a\x07", "a self-extracting RAR archive", Wrapping::other_archive},
+      {0, "MSCF\0\0\0\0"sv, "a self-extracting CAB archive", Wrapping::other_archive},
+      {0, "-lh5-", "a self-extracting LHA archive", Wrapping::other_archive},
+  });
+  const auto* found = std::ranges::find_if(kInside, [&](const Signature& signature) {
+    return program.find(signature.magic) != std::string_view::npos;
+  });
+  return found != kInside.end() ? found : nullptr;
 }
 
 // A zip ends with a record whose last field is the length of the comment that follows it.
@@ -186,7 +213,8 @@ const Signature* signature_of(std::string_view head) {
   if (matches(head, kTar) || has_tar_checksum(head)) return &kTar;
   const auto* found = std::ranges::find_if(
       kSignatures, [&](const Signature& signature) { return matches(head, signature); });
-  return found != kSignatures.end() ? found : nullptr;
+  if (found != kSignatures.end()) return found;
+  return starts_like_vmdk_descriptor(head) ? &kVmdk : nullptr;
 }
 
 const Signature* signature_of_file(int fd) {
@@ -195,7 +223,8 @@ const Signature* signature_of_file(int fd) {
     bytes.resize(std::max<ssize_t>(::pread(fd, bytes.data(), count, at), 0));
     return bytes;
   };
-  const Signature* first = signature_of(bytes_at(0, kSignatureBytes));
+  const std::string head = bytes_at(0, kSignatureBytes);
+  const Signature* first = signature_of(head);
   struct stat info{};
   if (first == &kTar || (first != nullptr && first->wrapping == Wrapping::disk) ||
       ::fstat(fd, &info) != 0) {
@@ -210,7 +239,10 @@ const Signature* signature_of_file(int fd) {
   // A self-extracting zip starts with a program. libarchive looks this far back for its end.
   constexpr off_t kTailBytes = off_t{16} * 1024;
   const off_t tail_at = std::max<off_t>(info.st_size - kTailBytes, 0);
-  return ends_like_zip(bytes_at(tail_at, kTailBytes)) ? &kZip : nullptr;
+  if (ends_like_zip(bytes_at(tail_at, kTailBytes))) return &kZip;
+  constexpr std::size_t kProgramBytes = std::size_t{512} * 1024;
+  const bool is_program = head.starts_with("MZ") || head.starts_with("\177ELF");
+  return is_program ? archive_in_program(bytes_at(0, kProgramBytes)) : nullptr;
 }
 
 }  // namespace lamella::image

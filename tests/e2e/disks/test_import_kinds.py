@@ -106,6 +106,15 @@ def test_a_packed_disk_cannot_name_other_files(lamella, work, raw):
     assert "differencing" in refuses_import(lamella, "source")
 
 
+def test_a_vmdk_descriptor_is_known_however_it_was_saved(lamella, work, raw):
+    descriptor = converted(work, "vmdk -o subformat=monolithicFlat")
+    bare = descriptor.partition(b"\n")[2]
+    forms = (bare, b"# Edited\n\n" + bare.replace(b"\n", b"\r\n"), b"\xef\xbb\xbf" + descriptor)
+    for number, text in enumerate(forms):
+        assert cat(lamella, imported(lamella, f"d{number}", text, "--allow-backing")) == "disk"
+        assert "--allow-backing" in refuses_import(lamella, "source")
+
+
 def test_a_truncated_disk_is_refused(lamella, work):
     (work / "disk.raw").write_bytes(NOISE + NOISE[:512])
     for kind in ("qcow2", "qcow", "qed", "vmdk", "vdi", "parallels"):
@@ -189,6 +198,8 @@ def test_every_dialect_of_archive_is_an_archive(lamella, work):
         "zip": zip_of(café=b"text", linked=b"text"),
         "self-extracting": b"MZ" + NOISE + zip_of(café=b"text", linked=b"text"),
     }
+    seven = made_by("cmake -E tar cf ../7z --format=7zip . && cat ../7z")
+    forms |= {"7z": seven, "self-extracting-7z": b"\x7fELF" + NOISE[:200_000] + seven}
     forms |= {kind: made_by(f"find . | cpio --quiet -oH {kind}") for kind in ("newc", "odc", "bin")}
     for name, data in forms.items():
         imported(lamella, name, data, "--size", "8M")
