@@ -29,6 +29,8 @@ inline bool is_partitioned(std::span<const char, 512> first_sector) {
 inline constexpr const char* kParserProgram = "lamella-files";
 inline constexpr const char* kFindRoot = "find-root";
 inline constexpr const char* kGrowRoot = "grow-root";
+// One of its exit statuses.
+inline constexpr int kTableIsDamaged = 2;
 
 // Returns the parser's answer, unless it has failed or names a place that is not on the disk.
 inline std::optional<Region> region_in(const os::HelperResult& result, std::uint64_t disk_bytes) {

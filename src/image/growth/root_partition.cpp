@@ -51,6 +51,11 @@ Region grow_root_partition(block::BlockingDisk& disk, const std::string& name,
   ScratchCopy copy = copy_for_table(disk, scratch_directory);
   const os::HelperResult result = run_on_table(kGrowRoot, copy, meanwhile);
   const auto root = region_in(result, disk.size());
+  if (result.status == kTableIsDamaged) {
+    fail_on_input(ErrorCode::damaged,
+                  "cannot grow '{}', as {}; repair its table with fdisk on 'lamella attach --file'",
+                  name, result.said);
+  }
   if (!root) {
     fail(ErrorCode::unsupported,
          "cannot grow '{}', as {}; pass --capacity-only, and use the space from a guest", name,

@@ -41,6 +41,8 @@ os::Fd ruleset_for(const os::Path& program, int file) {
                            "/nix/store", "/etc/ld.so.cache", "/etc/e2fsck.conf", "/dev/urandom"}) {
     if (const os::Fd fd{::open(path, O_PATH | O_CLOEXEC)}) grant(fd.get(), kRunning);
   }
+  // Without this, each message of e2fsck would begin with a complaint.
+  grant(os::open_file("/dev/null", O_PATH).get(), kChanging);
   grant(file, kChanging);
   return ruleset;
 }

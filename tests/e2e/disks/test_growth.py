@@ -112,7 +112,8 @@ def test_a_failure_changes_nothing(lamella, work):
     lamella("import", "in.raw", "img")
     lamella("fork", "img", "d")
     before = lamella.layer_files()
-    assert "e2fsck" in lamella.refuses("create", "e", "--from", "img", "--size", "1G")
+    message = lamella.refuses("create", "e", "--from", "img", "--size", "1G")
+    assert "e2fsck" in message and "/dev/null" not in message
     assert "--capacity-only" in lamella.refuses("resize", "d", "1G")
     wait_until(lambda: lamella.layer_files() == before)
     assert lamella.names() == ["d", "img"]

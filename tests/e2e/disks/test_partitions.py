@@ -86,6 +86,19 @@ def test_a_root_that_cannot_grow_says_why(lamella):
     assert lamella.run("cat", "d:/etc/marker").stdout == "root"
 
 
+def test_growth_keeps_the_boot_flag_and_names_a_damaged_gpt(lamella):
+    import_cloud_image(lamella, TABLES["gpt"])
+    first_sector = bytearray(lamella.read("d", 512))
+    first_sector[446] = 0x80
+    lamella.write("d", bytes(first_sector), 0)
+    lamella("resize", "d", "100M")
+    assert lamella.read("d", 512)[446] == 0x80
+    checked(lamella, "d")
+    lamella.write("d", bytes(512), 512)
+    assert "its GPT is damaged; repair" in lamella.refuses("resize", "d", "200M")
+    assert lamella.run("cat", "d:/etc/marker").stdout == "root"
+
+
 @needs_fuse
 def test_mount_replays_the_roots_journal(lamella, work, flags):
     (work / "block").write_bytes(b"jrnl".ljust(4096, b"\0"))

@@ -24,6 +24,11 @@ constexpr int kDiskFd = 3;
 // Partitioning tools leave up to this much unused at the end of a disk.
 constexpr std::uint64_t kSlackBytes = 16 * kMebibyte;
 constexpr std::uint64_t kMbrReachBytes = std::uint64_t{0xffff'ffff} * block::kSectorBytes;
+// Of the first entry of an MBR.
+constexpr off_t kBootFlagAt = 446;
+constexpr off_t kPartitionTypeAt = 450;
+constexpr std::string_view kBootFlag = "\x80";
+constexpr std::string_view kProtectiveType = "\xee";
 
 struct Partition {
   std::size_t index = 0;
@@ -34,6 +39,11 @@ struct Partition {
 
   std::uint64_t end() const { return place.at + place.bytes; }
 };
+
+bool has_magic_at(std::uint64_t at, std::string_view magic) {
+  std::string found(magic.size(), '\0');
+  return ::pread(kDiskFd, found.data(), found.size(), static_cast<off_t>(at)) > 0 && found == magic;
+}
 
 class PartitionTable {
  public:
@@ -75,7 +85,15 @@ class PartitionTable {
         fdisk_partition_set_size(change.get(), (end - partition.place.at) / block::kSectorBytes));
     require(fdisk_set_partition(context_.get(), partition.index, change.get()));
   }
-  void write() { require(fdisk_write_disklabel(context_.get())); }
+  void write() {
+    // libfdisk clears the boot flag of a GPT's protective MBR, without which some BIOSes do not
+    // boot.
+    const bool is_bootable = has_magic_at(kBootFlagAt, kBootFlag);
+    require(fdisk_write_disklabel(context_.get()));
+    if (!is_bootable) return;
+    if (::lseek(kDiskFd, kBootFlagAt, SEEK_SET) < 0) fail_errno("its table cannot be written");
+    os::write_all(kDiskFd, kBootFlag);
+  }
 
  private:
   using Entry = std::unique_ptr<fdisk_partition, void (*)(fdisk_partition*)>;
@@ -93,11 +111,6 @@ class PartitionTable {
                                                                     fdisk_unref_context};
   std::vector<Partition> partitions_;
 };
-
-bool has_magic_at(std::uint64_t at, std::string_view magic) {
-  std::string found(magic.size(), '\0');
-  return ::pread(kDiskFd, found.data(), found.size(), static_cast<off_t>(at)) > 0 && found == magic;
-}
 
 bool is_ext4_with_etc(const Region& place) {
   ext2_filsys fs = nullptr;
@@ -129,6 +142,10 @@ Partition root_among(std::vector<Partition> partitions) {
 }
 
 Region grow_root(PartitionTable& table, std::uint64_t disk_bytes) {
+  // The backup would do, but it is no longer at the end of a disk that has grown.
+  if (table.is(FDISK_DISKLABEL_DOS) && has_magic_at(kPartitionTypeAt, kProtectiveType)) {
+    fail(ErrorCode::damaged, "its GPT is damaged");
+  }
   const Partition root = root_among(table.partitions());
   if (root.place.bytes == 0) fail(ErrorCode::damaged, "its table has no partition");
   if (table.is(FDISK_DISKLABEL_DOS) && disk_bytes > kMbrReachBytes + kSlackBytes) {
@@ -180,6 +197,9 @@ int do_partition_job(std::string_view verb) try {
   const Region root = grows ? grow_root(table, disk_bytes) : root_among(table.partitions()).place;
   os::write_all(STDOUT_FILENO, fmt::format("{} {}\n", root.at, root.bytes));
   return 0;
+} catch (const Error& error) {
+  std::fputs(error.what(), stderr);
+  return error.code() == ErrorCode::damaged ? kTableIsDamaged : 1;
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);
   return 1;
