@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from fractions import Fraction
 from functools import cache
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, SupportsFloat, TypeVar
 
 from lamella.errors import InvalidError
 
@@ -83,9 +83,9 @@ def size_bytes(size: Size) -> int:
 
 
 def seconds(time: Duration) -> float:
-    if not isinstance(time, int | float | timedelta):
+    if not isinstance(time, SupportsFloat | timedelta):
         raise InvalidError(f"{time!r} is not a length of time", "give seconds or a timedelta")
-    return time.total_seconds() if isinstance(time, timedelta) else time
+    return time.total_seconds() if isinstance(time, timedelta) else float(time)
 
 
 def milliseconds(time: Duration) -> int:

@@ -11,6 +11,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 
 import pytest
 from clients import SMALL_GUEST
@@ -92,6 +93,7 @@ def test_files_and_attachments(client, work, monkeypatch):
 def test_retention(client):
     client.create("sb1", size="1M", expire=timedelta(hours=1))
     assert client.schedule_of("sb1").expires > datetime.now(UTC)
+    assert client.expire("sb1", Fraction(1, 2) * 7200).expires > datetime.now(UTC)
     assert client.expire("sb1", None).expires is None
     for name in "abc":
         client.snapshot(f"sb1@{name}")
