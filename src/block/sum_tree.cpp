@@ -25,6 +25,7 @@ constexpr unsigned kChildBits = 5;
 constexpr unsigned kRootShift = kSumLeafBits + 5 * kChildBits;
 constexpr std::uint32_t kRootNode = 1;
 constexpr BlockIndex kSumsInLeaf = 1U << kSumLeafBits;
+constexpr BlockIndex kSumsInParent = kSumsInLeaf << kChildBits;
 static_assert(kMaxBlocks >> kRootShift < 1U << kChildBits);
 
 constexpr std::size_t kKnownParents = 1024;
@@ -39,11 +40,11 @@ std::uint64_t place_of_sum(std::uint64_t leaf, BlockIndex block) {
   return leaf * kNodeBytes + block % kSumsInLeaf * sizeof(Sum);
 }
 
-// Calls visit(block, part) for each part of `sums` that lies in one leaf.
+// Calls visit(block, part) for each part of `sums` that lies between multiples of `unit`.
 template <typename Span, typename Visit>
-int for_each_leaf(BlockIndex block, Span sums, Visit visit) {
+int for_each_part(BlockIndex block, Span sums, BlockIndex unit, Visit visit) {
   while (!sums.empty()) {
-    const std::size_t count = std::min(sums.size(), kSumsInLeaf - block % kSumsInLeaf);
+    const std::size_t count = std::min(sums.size(), unit - block % unit);
     if (const int cause = visit(block, sums.first(count))) return cause;
     block += count;
     sums = sums.subspan(count);
@@ -83,25 +84,44 @@ int SumTree::store(std::uint64_t at, const void* in, std::size_t bytes) noexcept
   return file_->write_bytes(at, {static_cast<const std::byte*>(in), bytes});
 }
 
+// A child is always made after its parent, so anything else is damage.
+bool SumTree::can_be_child(Node child, Node parent) const noexcept {
+  return child > parent && child < used_bytes_ / kNodeBytes;
+}
+
 int SumTree::find_child(Node parent, BlockIndex block, unsigned shift, Node& child) const noexcept {
   if (const int cause = load(place_of_child(parent, block, shift), &child, sizeof child)) {
     return cause;
   }
-  // A child is always made after its parent, so anything else is damage.
-  if (child <= parent || child >= used_bytes_ / kNodeBytes) child = 0;
+  if (!can_be_child(child, parent)) child = 0;
   return 0;
 }
 
-int SumTree::get(BlockIndex first, std::span<Sum> out) const noexcept {
+int SumTree::get(BlockIndex first, std::span<Sum> out, os::Wait wait) const noexcept {
   std::ranges::fill(out, 0);
   if (used_bytes_ <= kRootNode * kNodeBytes) return 0;
-  return for_each_leaf(first, out, [&](BlockIndex block, std::span<Sum> part) {
+  return for_each_part(first, out, kSumsInParent, [&](BlockIndex block, std::span<Sum> part) {
     Node node = kRootNode;
-    for (unsigned shift = kRootShift + kChildBits; node != 0 && shift > kSumLeafBits;) {
-      shift -= kChildBits;
+    for (unsigned shift = kRootShift; node != 0 && shift > kSumLeafBits; shift -= kChildBits) {
       if (const int cause = find_child(node, block, shift, node)) return cause;
     }
-    return node == 0 ? 0 : load(place_of_sum(node, block), part.data(), part.size_bytes());
+    return node == 0 ? 0 : read_leaves(node, block, part, wait);
+  });
+}
+
+// The two lowest levels are nearly all of the file, and may have left the cache. A fault in the
+// mapping would stop the worker until the device had answered, and would read nothing ahead.
+int SumTree::read_leaves(Node parent, BlockIndex first, std::span<Sum> out,
+                         os::Wait wait) const noexcept {
+  std::array<Node, 1U << kChildBits> leaves{};
+  if (const int cause =
+          file_->read_bytes(parent * kNodeBytes, std::as_writable_bytes(std::span{leaves}), wait)) {
+    return cause;
+  }
+  return for_each_part(first, out, kSumsInLeaf, [&](BlockIndex block, std::span<Sum> part) {
+    const Node leaf = leaves[block % kSumsInParent / kSumsInLeaf];
+    if (!can_be_child(leaf, parent)) return 0;
+    return file_->read_bytes(place_of_sum(leaf, block), std::as_writable_bytes(part), wait);
   });
 }
 
@@ -187,7 +207,7 @@ int SumTree::clear(const Extent& extent) noexcept {
 }
 
 int SumTree::set(BlockIndex first, std::span<const Sum> sums) noexcept {
-  return for_each_leaf(first, sums, [&](BlockIndex block, std::span<const Sum> part) {
+  return for_each_part(first, sums, kSumsInLeaf, [&](BlockIndex block, std::span<const Sum> part) {
     Node leaf = 0;
     const int cause = make_leaf(block, leaf);
     if (cause == ENOSPC || cause == EDQUOT) return 0;

@@ -23,7 +23,8 @@ class SumTree {
   SumTree(std::shared_ptr<os::File> file, os::Access access);
 
   // A block whose checksum is not known gets 0.
-  [[nodiscard]] int get(BlockIndex first, std::span<Sum> out) const noexcept;
+  [[nodiscard]] int get(BlockIndex first, std::span<Sum> out,
+                        os::Wait wait = os::Wait::as_needed) const noexcept;
 
   // For a layer that may have lost writes: forgets all checksums, unless the file was closed.
   [[nodiscard]] int forget_unless_closed() noexcept;
@@ -51,6 +52,8 @@ class SumTree {
   int load(std::uint64_t at, void* out, std::size_t bytes) const noexcept;
   int store(std::uint64_t at, const void* in, std::size_t bytes) noexcept;
   int write_header(bool closed) noexcept;
+  int read_leaves(Node parent, BlockIndex first, std::span<Sum> out, os::Wait wait) const noexcept;
+  bool can_be_child(Node child, Node parent) const noexcept;
   int find_child(Node parent, BlockIndex block, unsigned shift, Node& child) const noexcept;
   int make_child(Node parent, BlockIndex block, unsigned shift, Node& child) noexcept;
   int make_leaf(BlockIndex block, Node& leaf) noexcept;

@@ -52,7 +52,7 @@ int Verifier::ordinal_of(BlockIndex block, os::Wait wait, std::uint64_t& ordinal
 }
 
 int Verifier::expected(BlockIndex first, std::span<Sum> out, os::Wait wait) const noexcept {
-  if (tree_) return tree_->get(first, out);
+  if (tree_) return tree_->get(first, out, wait);
   std::uint64_t ordinal = 0;
   if (const int cause = ordinal_of(first, wait, ordinal)) return cause;
   if (const int cause = list_->file.read_into(ordinal, out, wait)) return cause;

@@ -45,6 +45,20 @@ TEST_F(Checksums, NoIoModeServesADamagedBlockAndAllServeItsNeighbours) {
   }
 }
 
+TEST_F(Checksums, OfALayerJustSealedDoNotMakeTheHomeThreadWait) {
+  write(500 * kBlockBytes, 1, 40 * kBlockBytes);
+  const block::Verifier verifier{
+      {}, std::make_shared<block::SumTree>(machine.open_file("1.hash"), os::Access::read_only)};
+  Bytes blocks = filled(1, 40 * kBlockBytes);
+  const iovec part{blocks.data(), blocks.size()};
+  EXPECT_TRUE(verifier.passes(500 * kBlockBytes, {&part, 1}));
+  machine.is_cold = [] { return true; };
+  EXPECT_FALSE(verifier.passes(500 * kBlockBytes, {&part, 1}));
+  std::vector<block::Sum> sums(40);
+  EXPECT_EQ(verifier.expected(500, sums, os::Wait::as_needed), 0);
+  EXPECT_EQ(sums, std::vector(40, block::sum_of(filled(1))));
+}
+
 TEST_F(Checksums, AWriteToPartOfADamagedBlockFailsAndOneToAllOfItMendsIt) {
   write(0, 1);
   snapshot();
