@@ -118,8 +118,9 @@ std::string tar_header(const std::string& path, std::uint64_t size) {
   const auto put = [&](std::size_t at, std::string_view text) {
     text.copy(&header[at], text.size());
   };
+  const bool is_directory = path.ends_with('/');
   put(0, path);
-  put(100, "0000644");
+  put(100, is_directory ? "0000755" : "0000644");
   for (const std::size_t owner_or_time : {108, 116, 136}) put(owner_or_time, "0000000");
   if (size < std::uint64_t{1} << 33U) {
     put(kSizeAt, fmt::format("{:011o}", size));
@@ -128,7 +129,8 @@ std::string tar_header(const std::string& path, std::uint64_t size) {
     for (std::size_t at = kSizeAt + 11; size != 0; size >>= 8U)
       header[at--] = static_cast<char>(size);
   }
-  put(kChecksumAt, "        0");  // The last character is the type of a regular file.
+  put(kChecksumAt, "        ");
+  put(156, is_directory ? "5" : "0");
   put(257, "ustar");
   put(263, "00");
   const auto add = [](unsigned sum, char byte) { return sum + static_cast<unsigned char>(byte); };
@@ -176,7 +178,9 @@ std::uint64_t write_oci_layout(const OciImage& image, const os::Path& directory)
 }
 
 std::uint64_t write_oci_archive(const OciImage& image, int file) {
-  os::write_all(file, tar_header({}, 0));
+  // Without these, skopeo 1.18 makes the directories in root's name, which fails for other users.
+  const std::string directories = tar_header("blobs/", 0) + tar_header(kOciBlobs, 0);
+  os::write_all(file, directories + tar_header({}, 0));
   const OciBlob layer = write_layer_blob(image, file);
   std::string rest = tar_padding(layer.size);
   for (const auto& [path, text] : oci_documents(image, layer, nlohmann::json::array())) {
@@ -185,8 +189,8 @@ std::uint64_t write_oci_archive(const OciImage& image, int file) {
   rest.append(2 * kTarBlockBytes, '\0');
   os::write_all(file, rest);
   if (::lseek(file, 0, SEEK_SET) != 0) fail_errno("cannot write the archive");
-  os::write_all(file, tar_header(kOciBlobs + layer.hash, layer.size));
-  return kTarBlockBytes + layer.size + rest.size();
+  os::write_all(file, directories + tar_header(kOciBlobs + layer.hash, layer.size));
+  return directories.size() + kTarBlockBytes + layer.size + rest.size();
 }
 
 }  // namespace lamella::disks

@@ -56,6 +56,8 @@ def test_other_tools_and_import_accept_an_exported_image(lamella, base):
         lamella("import", name, f"from-{name}", "--tag", "latest")
         assert config_of(lamella, f"from-{name}") == base
         assert lamella.run("cat", f"from-{name}:/etc/motd").stdout == "hello\n"
+    # Debian 13's skopeo needs these, unless it runs as root.
+    assert tool("tar", "tf", work / "image.tar").split()[:2] == ["blobs/", "blobs/sha256/"]
     assert sorted(tool("umoci", "ls", "--layout", work / "layout").split()) == ["earlier", "latest"]
     tool("umoci", "unpack", "--rootless", "--image", "layout", "bundle", cwd=work)
     assert (work / "bundle/rootfs/etc/motd").read_text() == "hello\n"
