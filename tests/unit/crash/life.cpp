@@ -1,6 +1,9 @@
 #include "unit/crash/life.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <fstream>
 #include <iterator>
 
 #include "unit/crash/commands.h"
@@ -13,6 +16,20 @@ void require_clear(const std::exception& error) {
   if (dynamic_cast<const Error*>(&error) == nullptr || text.find("; ") == std::string::npos ||
       text.find('\n') != std::string::npos) {
     throw Violation{fmt::format("\"{}\" is not one line with a cause and a next step", text)};
+  }
+}
+
+// A host starts to remove leftover layers before System can ask it whether that has finished.
+void await_other_threads() {
+  const auto is_busy = [](const os::Path& thread) {
+    std::ifstream status{thread / "status"};
+    std::string line;
+    while (std::getline(status, line) && !line.starts_with("State:")) continue;
+    return thread.filename() != std::to_string(::gettid()) && line.starts_with("State:") &&
+           !line.ends_with("(sleeping)");
+  };
+  for (const auto& thread : std::filesystem::directory_iterator{"/proc/self/task"}) {
+    while (is_busy(thread.path())) std::this_thread::yield();
   }
 }
 
@@ -105,7 +122,10 @@ void Life::keep_only(std::size_t outcome) { promises_.outcomes = {promises_.outc
 // Once a daemon runs, what it shows must stay, even if the last one died before it had synced that.
 bool Life::start(std::optional<Fault> fault) {
   mark("start", false);
-  const auto open = [this] { system_.emplace(machine_); };
+  const auto open = [this] {
+    machine_.settle = await_other_threads;
+    system_.emplace(machine_);
+  };
   const Attempt first = attempt(open, fault);
   if (first.failed) attempt(open, std::nullopt);
   if (first.failed_call) {
