@@ -6,6 +6,7 @@ import api_contract
 import pytest
 from api_driver import IN_BACKGROUND
 from guests import busybox_tree
+from mounting import needs_fuse
 
 OF_GUESTS = {"run", "start", "exec", "stop", "checkpoint", "restore", "pause", "resume"}
 OF_GUESTS |= {"commands/start", "commands/wait", "commands/kill"}
@@ -121,6 +122,7 @@ def test_every_route_answers_as_the_file_says(api, fleet, work):
     assert public - api.succeeded == posts(OF_GUESTS | OF_MOUNTS)
 
 
+@needs_fuse
 def test_the_routes_of_mounts_answer_as_the_file_says(lamella, api, work):
     (work / "tree").mkdir()
     lamella("import", work / "tree", "image", "--size", "16M")

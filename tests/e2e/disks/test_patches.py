@@ -8,7 +8,8 @@ import pytest
 from driver import MIB, tool
 
 LINES = [f"line {number}\n" for number in range(3000)]
-ODD_NAME = os.fsdecode(b'caf\xe9 "\\\t\n')
+# It has no newline, since GNU patch 2.8 refuses to write such a file.
+ODD_NAME = os.fsdecode(b'caf\xe9 "\\\t\r')
 SHUFFLED = "".join(random.Random(1).sample(LINES, len(LINES)))
 # Each path's content before and after. None is no file.
 TEXTS = {
@@ -84,6 +85,15 @@ def test_git_and_patch_apply_it(lamella, work, trees):
         (copy / ".git").unlink()
         assert contents(copy) == contents(work / "b")
     assert lamella.run("diff", "b", "b", "--patch").stdout == ""
+
+
+def test_git_applies_it_to_a_name_with_a_newline(lamella, work):
+    for name in "ab":
+        (work / name).mkdir()
+        (work / name / "two\nlines").write_text(name)
+        lamella("import", name, name, "--size", "8M")
+    tool("git", "apply", input=lamella("diff", "a", "b", "--patch")["patch"], cwd=work / "a")
+    assert contents(work / "a") == contents(work / "b")
 
 
 def test_a_path_limits_it(lamella, trees):

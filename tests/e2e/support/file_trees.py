@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -39,7 +40,7 @@ def describe(top):
         facts = {
             "type": stat.S_IFMT(info.st_mode),
             "content": _content(path, info),
-            "mode": info.st_mode & (0o7777 if CAN_MOUNT else 0o777 if name else 0),
+            "mode": info.st_mode & (0o7777 if CAN_MOUNT or name else 0),
             "owner": (info.st_uid, info.st_gid),
             "mtime": info.st_mtime_ns,
             "xattrs": {key: os.getxattr(path, key, follow_symlinks=False) for key in keys},
@@ -50,6 +51,29 @@ def describe(top):
     return found
 
 
+def _dump(image, top):
+    """rdump leaves out the setuid bits, and may pad the files that lie in their inodes."""
+    tool("debugfs", "-R", f"rdump / {top}", image, errors="replace")
+    entries = re.compile(rb"^/(\d+)/(\d+)/\d+/\d+/([^/]+)/(\d*)/$", re.MULTILINE)
+    level = {2: os.fsencode(top)}
+    while level:
+        script = "".join(f"ls -p <{inode}>\n" for inode in level)
+        said = tool("debugfs", "-f", "-", image, input=script, errors="surrogateescape")
+        listings = os.fsencode(said).split(b"debugfs: ls -p <")[1:]
+        parents, level = level.values(), {}
+        for parent, listing in zip(parents, listings, strict=True):
+            for inode, octal, name, size in entries.findall(listing):
+                path, mode = parent + b"/" + name, int(octal, 8)
+                if stat.S_ISDIR(mode) and name not in (b".", b".."):
+                    level[int(inode)] = path
+                elif stat.S_ISREG(mode):
+                    os.chmod(path, 0o600)
+                    os.truncate(path, int(size))
+                else:
+                    continue
+                os.chmod(path, stat.S_IMODE(mode))
+
+
 def tree_of(lamella, ref):
     """As the kernel sees it, or else e2fsprogs, after replaying the journal."""
     with tempfile.TemporaryDirectory(dir=lamella.work) as scratch:
@@ -58,7 +82,7 @@ def tree_of(lamella, ref):
         top.mkdir()
         if not CAN_MOUNT:
             tool("e2fsck", "-p", "-E", "journal_only", image)
-            tool("debugfs", "-R", f"rdump / {top}", image, errors="replace")
+            _dump(image, top)
             return describe(top)
         tool("mount", "-o", "loop,noatime,nodev,nosuid", image, top)
         try:

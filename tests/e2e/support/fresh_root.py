@@ -117,7 +117,7 @@ def booted(tree, shared, variables):
     name = f"lamella-{tree.name}-{os.getpid()}"
     options = ["--boot", "--directory", tree, "--machine", name, "--console=passive", "--quiet"]
     options += ["--register=no", "--link-journal=no", "--resolv-conf=off"]
-    options += ["--bind=/dev/fuse", f"--bind-ro={shared}", "systemd.show_status=no"]
+    options += [f"--bind-ro={shared}", "systemd.show_status=no"]
     with (
         own_cgroup(name) as nspawn,
         subprocess.Popen([*nspawn, *options], stdin=subprocess.DEVNULL) as container,
@@ -125,6 +125,8 @@ def booted(tree, shared, variables):
         try:
             system = System(tree, wait_until(lambda: init_of(container), 120), variables)
             wait_until(system.is_up, 120)
+            # As udev makes it on a real system, whatever this host's is.
+            system("rm -f /dev/fuse; mknod --mode=666 /dev/fuse c 10 229")
             system("apt-get update")
             yield system
         finally:
