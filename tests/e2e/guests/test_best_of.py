@@ -1,6 +1,7 @@
 """examples/best_of.py, with real guests."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -58,5 +59,7 @@ def test_an_interruption_leaves_nothing(best_of, lamella):
 def test_a_failure_leaves_nothing(best_of, lamella):
     with best_of("--count", "3", "--memory", "1M") as program:
         output, errors = program.communicate()
+    # anyio makes asyncio log this if a task is cancelled just as its Unix socket gets an answer.
+    errors = re.sub(r"(?s)Exception in callback Future.set_result.*?: invalid state\n", "", errors)
     assert (program.returncode, output, errors.count("\n")) == (1, "", 1) and "too little" in errors
     assert sorted(lamella.names()) == BEFORE

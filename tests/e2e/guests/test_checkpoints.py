@@ -15,6 +15,7 @@ from guests import (
     detach_words,
     guest_files,
     put_qemu_first,
+    qemu_version,
     run_words,
     shell,
     started,
@@ -42,6 +43,10 @@ def elsewhere(work):
     driver.close()
 
 
+def method_without_userfaultfd():
+    return "live-migration" if qemu_version() < 8 else "stopped-migration"
+
+
 def counts_in(lamella, disk):
     return [int(line) for line in lamella.run("cat", f"{disk}:/log").stdout.split()]
 
@@ -50,7 +55,7 @@ def test_two_clones_count_on_apart_on_a_second_root(lamella, elsewhere):
     lamella("run", "disk", "-d", "--memory", "128M", "--", "sh", "-c", COUNTER)
     shell(lamella, "disk", "until [ -s /log ]; do sleep 0.1; done; date -s @1000000000")
     taken = lamella("checkpoint", "disk@warm")
-    assert taken["method"] in ("background-snapshot", "live-migration")
+    assert taken["method"] in ("background-snapshot", method_without_userfaultfd())
     assert 0 < taken["memory_changed_bytes"] < 128 * MIB <= taken["memory_bytes"]
     shell(lamella, "disk", "touch /later")
     lamella("stop", "disk")
@@ -162,7 +167,7 @@ def test_a_busy_clone_is_saved_while_it_runs(lamella):
     for number in range(3):
         lamella("restore", f"disk@{number}", "disk", "--replace", "--discard")
         shell(lamella, "disk", TWO_MORE_ROUNDS)
-        assert lamella("checkpoint", f"disk@{number + 1}")["method"] == "live-migration"
+        assert lamella("checkpoint", f"disk@{number + 1}")["method"] == method_without_userfaultfd()
     lamella("stop", "disk")
     check_file_system(lamella, "disk")
 

@@ -15,6 +15,12 @@ pytestmark = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def as_if_with_kvm(monkeypatch):
+    """The stand-in needs none, but a restore would be refused on a host without it."""
+    monkeypatch.setenv("LAMELLA_ACCEL", "kvm")
+
+
 @pytest.mark.parametrize(
     ("version", "kind", "memory", "hotplug", "later_method"),
     [

@@ -1,18 +1,17 @@
 """Guests on QEMU 10. On Debian 12 it comes from scripts/install-qemu-10.sh."""
 
 import os
-import re
 
 import pytest
-from driver import MIB, REPO, tool
-from guests import busybox_tree, detach_words, run_words, shell
+from driver import MIB, REPO
+from guests import busybox_tree, detach_words, qemu_version, run_words, shell
 from qmp import qemu_on
 
 
 @pytest.fixture(autouse=True)
 def qemu_10(monkeypatch):
     monkeypatch.setenv("PATH", f"{REPO}/build/qemu-10/bin:{os.environ['PATH']}")
-    if int(re.search(r"version (\d+)", tool("qemu-system-x86_64", "--version"))[1]) < 10:
+    if qemu_version() < 10:
         with open("/etc/os-release") as release:
             assert "bookworm" not in release.read(), "run scripts/install-qemu-10.sh"
         pytest.skip("this system has no QEMU 10")

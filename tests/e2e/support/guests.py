@@ -1,6 +1,7 @@
 """Root file systems to boot, and a handle on a guest that is running."""
 
 import os
+import re
 import shutil
 import subprocess
 import threading
@@ -35,6 +36,11 @@ def kernel_cache():
 def run_words(ref, script, *flags):
     """Guests have no network unless a test is about it."""
     return ["run", ref, "--net", "none", *flags, "--", "sh", "-ec", script]
+
+
+def qemu_version():
+    """The major version of the QEMU on the PATH."""
+    return int(re.search(r"version (\d+)", tool("qemu-system-x86_64", "--version"))[1])
 
 
 def put_qemu_first(lamella, script):
