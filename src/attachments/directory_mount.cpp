@@ -194,6 +194,12 @@ void mount_confined(Workers& workers, const Attachment& attachment) {
     const auto result = run_beside(
         workers, attachment, {mount_program(), "serve", attachment.path, writable ? "rw" : "ro"},
         {device.get(), listener.get()});
+    // Newer versions of fuse2fs refuse some features, such as quota, of a sound file system.
+    if (result.status != 0 && result.said.find("not supported") != std::string::npos) {
+      fail(ErrorCode::unsupported,
+           "cannot mount '{}' ({}); read it with 'lamella cp', or as root pass --trusted",
+           attachment.mount->ref, result.said);
+    }
     if (result.status != 0) fail_to_mount(attachment, result.said);
     remove_socket.dismiss();
   }

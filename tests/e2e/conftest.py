@@ -1,5 +1,6 @@
 """Fixtures for the end-to-end tests, which drive the built programs as a user would."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -7,6 +8,9 @@ from pathlib import Path
 import pytest
 from driver import Lamella
 from stores import Bucket, Proxy, s3_server
+
+# Debian 13 keeps /tmp in memory, where large disks do not fit and no read is ever cold.
+tempfile.tempdir = os.environ.get("TMPDIR", "/var/tmp")
 
 pytest_plugins = [
     "mounting",  # Before those that import it.

@@ -124,7 +124,7 @@ def test_runc_starts_a_container_on_overlayfs(lamella):
         runc run one; ls up/new
         ip link add br0 type bridge; ip link add type veth; : </dev/fuse; : </dev/net/tun
         /sbin/modprobe -a br_netfilter ipt_MASQUERADE ext4
-        grep -c -E '^(br_netfilter|xt_MASQUERADE|tun|fuse) ' /proc/modules
+        grep -c -E '^(br_netfilter|xt_MASQUERADE|tun) ' /proc/modules
         for name in own localhost; do ping -c1 -W9 $name >/dev/null; done; wc -c </run/large"""
     done = lamella.run(*run_words("image", script, "--memory=256M"))
-    assert (done.stderr, done.stdout) == ("", f"1 inner 77\nup/new\n4\n{9 * MIB}\n")
+    assert (done.stderr, done.stdout) == ("", f"1 inner 77\nup/new\n3\n{9 * MIB}\n")

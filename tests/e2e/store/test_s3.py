@@ -230,13 +230,14 @@ def test_debian_boots_from_a_part_of_its_image_and_then_from_its_boot_pack(host,
     first = host("a")
     data_bytes = first("import", debian_tree(), "debian", "--root-owner")["changed_bytes"]
     first("push", "debian")
+    version = (debian_tree() / "etc/debian_version").read_text()
 
     def boot(root):
         """Returns the requests from the pull until the guest has run its command."""
         proxy.requests.clear()
         root("pull", "debian")
         done = root.run(*run_words("debian", "cat /etc/debian_version"), timeout=PATIENCE)
-        assert done.returncode == 0 and done.stdout.startswith("12."), done.stderr
+        assert done.returncode == 0 and done.stdout == version, done.stderr
         return list(proxy.requests)
 
     stored = sum(proxy.bucket.sizes().values())

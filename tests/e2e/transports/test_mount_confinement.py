@@ -106,5 +106,8 @@ def test_fuse2fs_does_not_change_what_it_would_spoil(lamella, work, feature):
     lamella("import", "fs.raw", "img")
     lamella("fork", "img", "d")
     assert feature in lamella.refuses("mount", "d", "dir")
+    if feature == "quota" and b"quotas not supported" in Path("/usr/bin/fuse2fs").read_bytes():
+        assert "'lamella cp'" in lamella.refuses("mount", "img", "dir")
+        return
     lamella("mount", "img", "dir")
     assert os.listdir(work / "dir") == ["lost+found"]
