@@ -71,6 +71,8 @@ bool SumsFile::restore_header(os::File& file, std::uint64_t layer_id) {
   return true;
 }
 
+bool SumsFile::empty() const { return file_->size() <= offset_of_sum(0); }
+
 std::vector<Sum> SumsFile::read(std::uint64_t ordinal, std::size_t count) const {
   std::vector<Sum> sums(count);
   check_sums(read_into(ordinal, sums, os::Wait::as_needed), layer_id_);

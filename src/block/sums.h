@@ -21,6 +21,7 @@ class SumsFile {
   // Returns whether the file needed it.
   static bool restore_header(os::File& file, std::uint64_t layer_id);
 
+  bool empty() const;
   // What has never been written reads as 0.
   std::vector<Sum> read(std::uint64_t ordinal, std::size_t count) const;
   // The same, giving an errno or 0.

@@ -34,6 +34,7 @@ LazyLayer::LazyLayer(std::shared_ptr<const block::FrozenLayer> layer,
 // In place, since workers of an earlier daemon may be reading. It only ever takes bits from them.
 void LazyLayer::rebuild_presence() {
   const BlockIndex end = layer().header().end_block;
+  const bool is_new = presence_->size() == 0 && sums_.empty();
   if (layer().data->size() < block::start_of(end)) {
     check(layer().data->resize(block::start_of(end)), kUpdatingLazyLayer);
   }
@@ -44,6 +45,9 @@ void LazyLayer::rebuild_presence() {
   const block::PresenceHeader header{.evictions = found.evictions};
   check(presence_->write_bytes(0, std::as_bytes(std::span{&header, 1})), kUpdatingLazyLayer);
 
+  // A layer that was just pulled has no block yet, and its start must not take longer with its
+  // size.
+  if (is_new) return;
   blocks_.for_each(0, end, [&](const Extent& extent, std::uint64_t ordinal) {
     const auto sums = sums_.read(ordinal, extent.count());
     mark(extent, [&](std::size_t i) { return sums[i] != 0; });

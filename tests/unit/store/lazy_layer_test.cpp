@@ -30,6 +30,7 @@ class WatchedFile final : public os::File {
   }
 
   int read(std::uint64_t at, os::Buffers out, os::Wait wait) noexcept override {
+    ++read_count;
     if (before_read) std::exchange(before_read, {})();
     return file_->read(at, out, wait);
   }
@@ -54,6 +55,7 @@ class WatchedFile final : public os::File {
   }
 
   std::string synced;
+  int read_count = 0;
   bool fails_to_sync = false;
   std::function<void()> after_change;
   std::function<void()> before_read;
@@ -102,6 +104,11 @@ class Lazy : public testing::Test {
   std::optional<LazyLayer> layer;
   std::optional<block::PartialFile> reader;
 };
+
+TEST_F(Lazy, ANewLayerOpensWithoutALookAtEachBlock) {
+  EXPECT_EQ(sums->read_count, 1);  // Its header.
+  EXPECT_FALSE(reads(0));
+}
 
 TEST_F(Lazy, NoPowerCutLeavesAChecksumWithoutItsBlock) {
   std::size_t claims = 0;
