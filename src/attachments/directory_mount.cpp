@@ -79,6 +79,14 @@ void reveal_owner(Workers& workers, const Attachment& attachment, const std::str
        attachment.mount->ref, cause);
 }
 
+// Newer versions of fuse2fs refuse these features of a sound file system.
+bool names_missing_feature(const std::string& said) {
+  return std::ranges::any_of(
+      std::array{"quotas", "verity", "encryption", "casefolding"}, [&](const char* feature) {
+        return said.find(fmt::format("{} not supported", feature)) != std::string::npos;
+      });
+}
+
 struct Synced {
   // Whether the file system was there to be asked.
   bool reached = false;
@@ -194,8 +202,7 @@ void mount_confined(Workers& workers, const Attachment& attachment) {
     const auto result = run_beside(
         workers, attachment, {mount_program(), "serve", attachment.path, writable ? "rw" : "ro"},
         {device.get(), listener.get()});
-    // Newer versions of fuse2fs refuse some features, such as quota, of a sound file system.
-    if (result.status != 0 && result.said.find("not supported") != std::string::npos) {
+    if (result.status != 0 && names_missing_feature(result.said)) {
       fail(ErrorCode::unsupported,
            "cannot mount '{}' ({}); read it with 'lamella cp', or as root pass --trusted",
            attachment.mount->ref, result.said);

@@ -100,6 +100,15 @@ def test_a_hole_takes_no_bytes_beside_it(mounted, flags):
     assert file.read_bytes() == head + b"x" * 8092 + bytes(4096) + b"x" * 4096
 
 
+def test_a_damaged_file_system_is_not_left_to_the_kernel(lamella, work):
+    tool("mkfs.ext4", "-q", work / "fs.raw", "16M")
+    tool("debugfs", "-w", "-R", "ssv state 3", work / "fs.raw")
+    lamella("import", "fs.raw", "img")
+    lamella("fork", "img", "d")
+    message = lamella.refuses("mount", "d", "dir")
+    assert "check it with e2fsck" in message and "--trusted" not in message
+
+
 @pytest.mark.parametrize("feature", ["inline_data", "quota"])
 def test_fuse2fs_does_not_change_what_it_would_spoil(lamella, work, feature):
     tool("mkfs.ext4", "-q", "-O", feature, work / "fs.raw", "16M")
