@@ -208,6 +208,10 @@ Format format_of(const Source& source) {
   return format;
 }
 
+bool is_program(std::string_view head) {
+  return head.starts_with("MZ") || head.starts_with("\177ELF");
+}
+
 const Signature* signature_of(std::string_view head) {
   // A tar starts with a file's name, which may look like any of the others.
   if (matches(head, kTar) || has_tar_checksum(head)) return &kTar;
@@ -241,8 +245,7 @@ const Signature* signature_of_file(int fd) {
   const off_t tail_at = std::max<off_t>(info.st_size - kTailBytes, 0);
   if (ends_like_zip(bytes_at(tail_at, kTailBytes))) return &kZip;
   constexpr std::size_t kProgramBytes = std::size_t{512} * 1024;
-  const bool is_program = head.starts_with("MZ") || head.starts_with("\177ELF");
-  return is_program ? archive_in_program(bytes_at(0, kProgramBytes)) : nullptr;
+  return is_program(head) ? archive_in_program(bytes_at(0, kProgramBytes)) : nullptr;
 }
 
 }  // namespace lamella::image

@@ -70,6 +70,8 @@ struct Signature {
 // An ISO image is both a disk and an archive.
 inline constexpr std::string_view kIsoMagic = "CD001";
 
+// One for Windows or Linux, which may be a self-extracting archive.
+bool is_program(std::string_view head);
 // From a file's first bytes, of which all but an ISO image need only a sector. Null if it is
 // nothing that we know.
 const Signature* signature_of(std::string_view head);

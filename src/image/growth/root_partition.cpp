@@ -52,9 +52,10 @@ Region grow_root_partition(block::BlockingDisk& disk, const std::string& name,
   const os::HelperResult result = run_on_table(kGrowRoot, copy, meanwhile);
   const auto root = region_in(result, disk.size());
   if (result.status == kTableIsDamaged) {
-    fail_on_input(ErrorCode::damaged,
-                  "cannot grow '{}', as {}; repair its table with fdisk on 'lamella attach --file'",
-                  name, result.said);
+    fail_on_input(
+        ErrorCode::damaged,
+        "cannot grow '{}', as {}; repair a fork of it with fdisk on 'lamella attach --file'", name,
+        result.said);
   }
   if (!root) {
     fail(ErrorCode::unsupported,

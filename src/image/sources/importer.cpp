@@ -122,6 +122,17 @@ class Importer {
          kind);
   }
 
+  // libarchive looks for an archive only in a part of a program, and any program may hold the
+  // magic.
+  static void require_extractable(int file, const Signature& signature) try {
+    TarReader{file}.next();
+  } catch (const Error&) {
+    fail(ErrorCode::unsupported,
+         "it looks like {}, which libarchive cannot read; unpack it first, or pass --format raw to "
+         "copy it as it is",
+         signature.kind);
+  }
+
   // `file` has the same content, or is empty if that is compressed or piped.
   std::string from_content(PeekedStream& content, os::Fd file) {
     const std::string_view head = content.head();
@@ -141,6 +152,7 @@ class Importer {
            "it is {}, not an image; check the source, or pass --format raw to copy it as it is",
            signature->kind);
     }
+    if (file && is_other_archive && is_program(head)) require_extractable(file.get(), *signature);
     if (is_guess && is_disk && !looks_like_disk(head)) {
       fail(ErrorCode::unsupported,
            "it holds no tar archive, and no disk image that Lamella knows; pass --format disk to "

@@ -157,6 +157,7 @@ def test_an_unclear_source_asks_for_the_format(lamella, work, raw):
     for data in (
         gzipped(NOISE),
         b"LRZI" + NOISE,
+        b"MZ" + NOISE[:1000] + b"7z\xbc\xaf\x27\x1c\0" + NOISE,
         with_kernel,
         two,
         tar_of(entry("noise.img", NOISE)),

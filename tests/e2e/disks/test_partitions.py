@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import struct
 
 import pytest
 from driver import GIB, MIB, forbidding_tmpfile, tool
@@ -97,6 +98,11 @@ def test_growth_keeps_the_boot_flag_and_names_a_damaged_gpt(lamella):
     lamella.write("d", bytes(512), 512)
     assert "its GPT is damaged; repair" in lamella.refuses("resize", "d", "200M")
     assert lamella.run("cat", "d:/etc/marker").stdout == "root"
+    # A hybrid MBR lists the root too, and may have the protective entry in any place.
+    root = struct.pack("<4xB3xII", 0x83, ROOT_AT // 512, 32 * MIB // 512)
+    first_sector[446:478] = root + struct.pack("<4xB3xII", 0xEE, 1, 2047)
+    lamella.write("d", bytes(first_sector), 0)
+    assert "its GPT is damaged; repair" in lamella.refuses("resize", "d", "200M")
 
 
 @needs_fuse

@@ -26,7 +26,6 @@ constexpr std::uint64_t kSlackBytes = 16 * kMebibyte;
 constexpr std::uint64_t kMbrReachBytes = std::uint64_t{0xffff'ffff} * block::kSectorBytes;
 // Of the first entry of an MBR.
 constexpr off_t kBootFlagAt = 446;
-constexpr off_t kPartitionTypeAt = 450;
 constexpr std::string_view kBootFlag = "\x80";
 constexpr std::string_view kProtectiveType = "\xee";
 
@@ -143,7 +142,8 @@ Partition root_among(std::vector<Partition> partitions) {
 
 Region grow_root(PartitionTable& table, std::uint64_t disk_bytes) {
   // The backup would do, but it is no longer at the end of a disk that has grown.
-  if (table.is(FDISK_DISKLABEL_DOS) && has_magic_at(kPartitionTypeAt, kProtectiveType)) {
+  const auto is_protective = [](std::size_t at) { return has_magic_at(at, kProtectiveType); };
+  if (table.is(FDISK_DISKLABEL_DOS) && std::ranges::any_of(kPartitionTypesAt, is_protective)) {
     fail(ErrorCode::damaged, "its GPT is damaged");
   }
   const Partition root = root_among(table.partitions());
