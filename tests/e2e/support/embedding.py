@@ -19,7 +19,9 @@ class Installed:
 
     def __init__(self, directory):
         self.prefix = directory / "moved"
-        tool("cmake", "--install", BUILD, "--prefix", directory / "first")
+        # The component is everything. Naming it spares install_manifest.txt, which may be root's.
+        everything = ["--component", "Unspecified"]
+        tool("cmake", "--install", BUILD, "--prefix", directory / "first", *everything)
         (directory / "first").rename(self.prefix)
         (self.library,) = self.prefix.glob("lib*/**/liblamella.so")
         self.needed = set(re.findall(r"NEEDED +lib(\S+)\.so", tool("objdump", "-p", self.library)))
