@@ -1,5 +1,6 @@
 """What the tests of FUSE files, mounts and growing share."""
 
+import ctypes
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import pytest
 from driver import BUILD, Lamella, tool, wait_until
 
 NOBODY = 65534
+CLONE_NEWNS = 0x20000
 
 needs_fuse = pytest.mark.skipif(
     not os.access("/dev/fuse", os.R_OK | os.W_OK), reason="this user cannot open /dev/fuse"
@@ -19,6 +21,16 @@ needs_loop = pytest.mark.skipif(
     os.geteuid() != 0 or not os.path.exists("/dev/loop-control"),
     reason="it takes root and loop devices",
 )
+
+
+def pytest_configure():
+    """Gives each process that runs tests a mount namespace of its own, where it may mount at all.
+
+    A namespace starts with a copy of its maker's mounts. One made by another test would keep our
+    file system alive through an unmount, and the next mount would get the old one back.
+    """
+    if ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0:
+        tool("mount", "--make-rslave", "/")
 
 
 def traces(work):
