@@ -20,9 +20,9 @@ from guests import (
     shell,
     started,
 )
+from mounting import needs_fuse
 
 pytestmark = pytest.mark.guest
-needs_fuse = pytest.mark.skipif(not os.access("/dev/fuse", os.W_OK), reason="it takes FUSE")
 
 # The count and the step exist only in memory, and the file stays open.
 COUNTER = """exec 3>>/log; count=0; echo 1 >/run/step

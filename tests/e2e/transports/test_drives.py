@@ -1,16 +1,13 @@
 """The drive definitions that `attach` prints, and who may use its socket or file."""
 
 import json
-import os
 import stat
 import subprocess
 
 import pytest
 from driver import MIB, kill, wait_until
+from mounting import NOBODY, needs_fuse, needs_root
 
-NOBODY = 65534
-needs_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can give files away")
-needs_fuse = pytest.mark.skipif(not os.access("/dev/fuse", os.R_OK | os.W_OK), reason="no FUSE")
 TRANSPORTS = ["--vhost-user", "--nbd", pytest.param("--file", marks=needs_fuse)]
 
 
