@@ -140,12 +140,13 @@ func (d *daemon) host() (string, error) {
 
 // localName is an image, a disk or a snapshot on this node.
 type localName struct {
-	Name        string
-	SizeBytes   int64 `json:"size_bytes"`
-	Created     time.Time
-	Published   bool
-	Labels      map[string]string
-	Attachments []attachment
+	Name         string
+	SizeBytes    int64 `json:"size_bytes"`
+	ChangedBytes int64 `json:"changed_bytes"`
+	Created      time.Time
+	Published    bool
+	Labels       map[string]string
+	Attachments  []attachment
 }
 
 // inspect returns nil if this node has no such name.

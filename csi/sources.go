@@ -4,6 +4,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -50,7 +51,7 @@ func (d *driver) createDisk(id string, request *csi.CreateVolumeRequest, class p
 	case source.GetSnapshot() != nil:
 		err = d.withSnapshot(source.GetSnapshot().SnapshotId, forkFrom)
 	case class.image != "":
-		err = d.withImage(class, forkFrom)
+		err = d.withFittingImage(class, wanted, forkFrom)
 	default:
 		if size, err = chooseSize(wanted, 0); err == nil {
 			creation["size_bytes"] = size
@@ -85,12 +86,44 @@ func (d *driver) withSnapshot(id string, work func(name string) error) error {
 	})
 }
 
+// withFittingImage runs work with the image of a class. An import leaves room to spare, and an ext4
+// cannot shrink, so a claim that is smaller gets a container image at its own size.
+func (d *driver) withFittingImage(class parameters, wanted *csi.CapacityRange, work func(name string) error) error {
+	var roomy *localName
+	refusal := d.withImage(class, 0, func(name string) (err error) {
+		if roomy, err = d.daemon.inspect(name); err != nil {
+			return err
+		}
+		return work(name)
+	})
+	if status.Code(refusal) != codes.OutOfRange || !isContainerImage(class.image) || roomy == nil {
+		return refusal
+	}
+	size, err := chooseSize(wanted, 0)
+	if err != nil {
+		return err
+	}
+	// The orchestrator repeats a refused call for ever, and each import fetches the image again.
+	if size <= roomy.ChangedBytes {
+		return imageDoesNotFit(class, size)
+	}
+	return d.withImage(class, size, work)
+}
+
+func imageDoesNotFit(class parameters, size int64) error {
+	return status.Errorf(codes.OutOfRange, "the files of '%s' do not fit in %s; ask for more",
+		class.image, sizeText(size))
+}
+
 // withImage runs work while this node has the image of a class. A container image is imported once
-// for the whole store, so that its volumes share their data.
-func (d *driver) withImage(class parameters, work func(name string) error) error {
+// for the whole store, so that its volumes share their data. A size of 0 leaves that to the import.
+func (d *driver) withImage(class parameters, size int64, work func(name string) error) error {
 	name := class.image
 	if isContainerImage(name) {
 		name = "csi.image-" + digest(class.tenant+" "+class.image)
+	}
+	if size > 0 {
+		name = fmt.Sprintf("%s-%d", name, size)
 	}
 	return d.locks.with(name, func() error {
 		stored, err := d.daemon.stored(name)
@@ -103,7 +136,7 @@ func (d *driver) withImage(class parameters, work func(name string) error) error
 			// Another node's import may have been published before this node's.
 			err = d.daemon.post("pull", fields{"name": name, "replace": name != class.image})
 		case isContainerImage(class.image):
-			err = d.importImage(class, name)
+			err = d.importImage(class, name, size)
 		default:
 			return invalid("the store has no image '%[1]s'; run 'lamella push %[1]s' where it is", name)
 		}
@@ -114,13 +147,20 @@ func (d *driver) withImage(class parameters, work func(name string) error) error
 	})
 }
 
-func (d *driver) importImage(class parameters, name string) error {
+func (d *driver) importImage(class parameters, name string, size int64) error {
 	request := fields{"source": class.image, "name": name, "plain_http": class.plainHTTP,
 		"labels": fields{"lamella-csi/image": class.image}}
 	if class.tenant != "" {
 		request["tenant"] = class.tenant
 	}
+	if size > 0 {
+		request["size_bytes"] = size
+	}
 	err := ignoring("exists", d.daemon.post("import", request))
+	// The same image has been imported without a size.
+	if size > 0 && refusedAs(err, "invalid") {
+		return imageDoesNotFit(class, size)
+	}
 	if refusedAs(err, "not_found") {
 		return invalid("the parameter image is wrong: %v", err)
 	}

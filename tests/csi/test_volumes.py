@@ -49,6 +49,22 @@ def test_a_class_gives_an_image_a_tenant_and_limits(cluster, work):
     assert "base" in cluster.stored()
 
 
+def test_a_claim_need_only_hold_the_files_of_a_container_image(cluster, work):
+    (first, second), content = cluster.nodes, os.urandom(20 * MIB)
+    with docker_registry(work / "registry") as host:
+        push(layout_of(work / "layout", tar_of(entry("file", content))), f"{host}/app")
+        wanted = {"image": f"docker://{host}/app", "plainHttp": "true"}
+        assert first.create("one", GIB, **wanted).size == GIB
+        before = cluster.stored()
+        refusal = first.refuses("OutOfRange", "CreateVolume", **creation("v", 23 * MIB, **wanted))
+        assert "23 MiB" in refusal and cluster.stored() == before
+    # What is far too small is refused without the registry.
+    first.refuses("OutOfRange", "CreateVolume", **creation("v", 16 * MIB, **wanted))
+    volume = second.create("two", GIB, **wanted)
+    assert (second.mount(volume) / "file").read_bytes() == content
+    assert 0.9 * GIB < usage_of(second, volume)["total"] < GIB
+
+
 @pytest.mark.parametrize("capability", [FILES, BLOCK], ids=["files", "block"])
 def test_a_volume_grows_with_few_rights_and_can_be_shared_read_only(cluster, capability):
     (first, second), controller = cluster.nodes, cluster.controller
