@@ -51,9 +51,13 @@ Policy inherited_policy(const Snapshot& source, const std::string& name, const P
   return {owner.empty() ? wanted.tenant : owner, source.policy.local || wanted.local};
 }
 
+std::string name_for_now(const std::string& disk, std::string_view prefix) {
+  return fmt::format("{}@{}{}", disk, prefix,
+                     model::name_for_time(std::chrono::system_clock::now()));
+}
+
 std::string unused_name(const Reader& reader, const std::string& disk, std::string_view prefix) {
-  const auto stem =
-      fmt::format("{}@{}{}", disk, prefix, model::name_for_time(std::chrono::system_clock::now()));
+  const std::string stem = name_for_now(disk, prefix);
   std::string name = stem;
   for (int count = 2; reader.is_used(name); ++count) name = fmt::format("{}-{}", stem, count);
   return name;

@@ -16,7 +16,11 @@ struct Named {
 };
 Named resolve(const Reader& reader, const std::string& ref);
 Disk resolve_disk(const Reader& reader, const std::string& name);
-// Returns DISK@ with the prefix and the time, made unique.
+// The prefix of the snapshots that a schedule takes.
+inline constexpr std::string_view kAutomaticPrefix = "auto-";
+// Returns DISK@ with the prefix and the time, to the second.
+std::string name_for_now(const std::string& disk, std::string_view prefix);
+// Returns the same, made unique on this host.
 std::string unused_name(const Reader& reader, const std::string& disk, std::string_view prefix);
 
 // Returns the layers that a snapshot reads through, and those of its memory if it has any.

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <thread>
+
 #include "catalog/catalog.h"
 #include "catalog/records.h"
 #include "catalog/refs.h"
@@ -38,6 +40,17 @@ bool still_holds(const Mover::Deps& deps, const std::string& disk,
   if (!now.parent || now.live_layer || now.size_bytes != published.size_bytes) return false;
   return now.parent == published.id ||
          deps.catalog.read().snapshot(*now.parent).top_layer == published.top_layer;
+}
+
+// The next host does not know our names. Within this second it would choose one of them again, and
+// could not publish that snapshot. Needs the disk's lock.
+void wait_until_names_differ(const Mover::Deps& deps, const std::string& disk) {
+  const auto next_second =
+      std::chrono::ceil<std::chrono::seconds>(std::chrono::system_clock::now());
+  for (const std::string_view prefix : {std::string_view{}, catalog::kAutomaticPrefix}) {
+    const bool is_used = deps.catalog.read().is_used(catalog::name_for_now(disk, prefix));
+    if (is_used) std::this_thread::sleep_for(next_second - std::chrono::system_clock::now());
+  }
 }
 
 [[noreturn]] void refuse_unpublished(const std::string& disk) {
@@ -143,6 +156,7 @@ model::HandedOver Mover::hand_over(const model::HandOverRequest& request,
   guard = deps_.locks.lock({disk});
   if (!still_holds(deps_, disk, last))
     fail(ErrorCode::busy, "'{}' was used while it was being handed over; try again", disk);
+  wait_until_names_differ(deps_, disk);
   store::release_name(store.link, disk, self);
   deps_.owners.note_owner(store, disk, {.host = self, .released = true});
   return handed;

@@ -203,7 +203,7 @@ Schedules::Outcome Schedules::snapshot_if_changed(const std::string& disk) {
         reader.snapshot(*record->parent).created / 1000 == catalog::now_in_milliseconds() / 1000) {
       return Outcome::later;
     }
-    name = unused_name(reader, disk, "auto-");
+    name = unused_name(reader, disk, catalog::kAutomaticPrefix);
   }
   if (is_saved && !has_open_changes(deps_, *record)) {
     ++root::meters().skipped_snapshots;

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -72,6 +73,18 @@ def puts(part):
 
 def await_request(host, picks):
     wait_until(lambda: any(picks(one) and not one.status for one in host.proxy.requests), 60)
+
+
+def test_both_hosts_of_a_quick_move_can_publish_snapshots_that_are_named_for_the_time(fleet):
+    old, new = fleet.host(), fleet.host()
+    old("create", "d", "--size", "8M")
+    time.sleep(1 - time.time() % 1)  # So that all could happen in one second.
+    old("snapshot", "d", "--wait", "store")
+    old("hand-over", "d")
+    new("pull", "d")
+    new("resize", "d", "16M", "--capacity-only")
+    new("snapshot", "d", "--wait", "store")
+    assert len([name for name in remote_names(new) if name.startswith("d@")]) == 2
 
 
 def test_a_disk_is_handed_over_with_its_last_change_and_back(new_host):
