@@ -118,11 +118,22 @@ int SumTree::read_leaves(Node parent, BlockIndex first, std::span<Sum> out,
           file_->read_bytes(parent * kNodeBytes, std::as_writable_bytes(std::span{leaves}), wait)) {
     return cause;
   }
-  return for_each_part(first, out, kSumsInLeaf, [&](BlockIndex block, std::span<Sum> part) {
+  const auto leaf_of = [&](BlockIndex block) {
     const Node leaf = leaves[block % kSumsInParent / kSumsInLeaf];
-    if (!can_be_child(leaf, parent)) return 0;
-    return file_->read_bytes(place_of_sum(leaf, block), std::as_writable_bytes(part), wait);
-  });
+    return can_be_child(leaf, parent) ? leaf : 0;
+  };
+  const BlockIndex end = first + out.size();
+  for (BlockIndex block = first, stop = 0; block < end; block = stop) {
+    stop = next_boundary(block, kSumsInLeaf);
+    if (leaf_of(block) == 0) continue;
+    // The leaves of a sequential write lie side by side, and take one call.
+    while (stop < end && leaf_of(stop) == leaf_of(stop - 1) + 1) stop += kSumsInLeaf;
+    const auto part =
+        std::as_writable_bytes(out.subspan(block - first, std::min(stop, end) - block));
+    if (const int cause = file_->read_bytes(place_of_sum(leaf_of(block), block), part, wait))
+      return cause;
+  }
+  return 0;
 }
 
 // By writing zeros, since a store into a hole fails on a full file system.

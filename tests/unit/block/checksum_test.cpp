@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "block/flatten.h"
 #include "block/verifier.h"
 #include "disk_fixture.h"
@@ -57,6 +59,28 @@ TEST_F(Checksums, OfALayerJustSealedDoNotMakeTheHomeThreadWait) {
   std::vector<block::Sum> sums(40);
   EXPECT_EQ(verifier.expected(500, sums, os::Wait::as_needed), 0);
   EXPECT_EQ(sums, std::vector(40, block::sum_of(filled(1))));
+}
+
+TEST_F(Checksums, ThatWereSetInOrderAreReadTogetherAndOthersAreStillFound) {
+  block::SumTree tree{machine.open_file("1.hash"), os::Access::read_write};
+  std::vector<block::Sum> sums(512);
+  for (const auto& [first, end] : {std::pair{0, 200}, {300, 400}, {250, 300}, {500, 512}}) {
+    std::iota(sums.begin() + first, sums.begin() + end, first + 1);
+    ASSERT_EQ(tree.set(first, std::span{sums}.first(end).subspan(first)), 0);
+  }
+  int reads = 0;
+  machine.before_call = [&](OsCall call, const std::string&) {
+    reads += call == OsCall::read ? 1 : 0;
+    return 0;
+  };
+  std::vector<block::Sum> found(190);
+  EXPECT_EQ(tree.get(5, found), 0);
+  EXPECT_EQ(reads, 2);
+  machine.before_call = nullptr;
+  for (std::size_t first = 0; first + found.size() <= sums.size(); ++first) {
+    ASSERT_EQ(tree.get(first, found), 0);
+    ASSERT_TRUE(std::ranges::equal(found, std::span{sums}.subspan(first, found.size()))) << first;
+  }
 }
 
 TEST_F(Checksums, AWriteToPartOfADamagedBlockFailsAndOneToAllOfItMendsIt) {
