@@ -188,8 +188,8 @@ std::uint64_t write_oci_archive(const OciImage& image, int file) {
   }
   rest.append(2 * kTarBlockBytes, '\0');
   os::write_all(file, rest);
-  if (::lseek(file, 0, SEEK_SET) != 0) fail_errno("cannot write the archive");
-  os::write_all(file, directories + tar_header(kOciBlobs + layer.hash, layer.size));
+  if (::lseek(file, std::ssize(directories), SEEK_SET) < 0) fail_errno("cannot write the archive");
+  os::write_all(file, tar_header(kOciBlobs + layer.hash, layer.size));
   return directories.size() + kTarBlockBytes + layer.size + rest.size();
 }
 

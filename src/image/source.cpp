@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "block/device.h"
+#include "os/encoding.h"
 #include "os/error.h"
 #include "os/printable.h"
 
@@ -99,8 +100,7 @@ bool has_tar_checksum(std::string_view head) {
 
 // The first line of a VMDK descriptor is only a comment. qemu-img goes by the first setting.
 bool starts_like_vmdk_descriptor(std::string_view head) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (head.starts_with(kByteOrderMark)) head.remove_prefix(kByteOrderMark.size());
+  head = without_byte_order_mark(head);
   for (;;) {
     head.remove_prefix(std::min(head.find_first_not_of(" \r\n"), head.size()));
     if (!head.starts_with('#')) break;

@@ -42,4 +42,9 @@ std::string url_encoded(std::string_view text, std::string_view kept) {
   return encoded;
 }
 
+std::string_view without_byte_order_mark(std::string_view text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+}
+
 }  // namespace lamella

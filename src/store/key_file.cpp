@@ -22,9 +22,8 @@ std::string digits_in(std::string text) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     text.erase(0, 2);
     std::erase(text, '\0');
-  } else if (text.starts_with("\xEF\xBB\xBF")) {
-    text.erase(0, 3);
   }
+  text = without_byte_order_mark(text);
   std::erase_if(text, [](char letter) {
     return std::string_view{" \t\r\n"}.find(letter) != std::string_view::npos;
   });

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "os/encoding.h"
 #include "os/files.h"
 #include "os/printable.h"
 #include "store/backends/text.h"
@@ -13,7 +14,6 @@ namespace {
 
 using Sections = std::map<std::string, Profile::Settings>;
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr std::size_t kNowhere = std::string_view::npos;
 
 std::string_view unquoted(std::string_view text) {
@@ -90,7 +90,7 @@ Sections read_sections(const std::string& path) {
   if (text.find('\0') != kNowhere) {
     fail(ErrorCode::invalid, "{} is not UTF-8 text; save it as UTF-8", printable(path));
   }
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  text = without_byte_order_mark(text);
   if (text.find('\n') == kNowhere) std::ranges::replace(text, '\r', '\n');
 
   SectionReader reader;

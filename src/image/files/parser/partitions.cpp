@@ -13,7 +13,7 @@
 
 #include "image/partition_table.h"
 #include "image/units.h"
-#include "os/error.h"
+#include "os/error_code.h"
 #include "os/files.h"
 #include "os/libraries/confinement.h"
 
@@ -197,12 +197,9 @@ int do_partition_job(std::string_view verb) try {
   const Region root = grows ? grow_root(table, disk_bytes) : root_among(table.partitions()).place;
   os::write_all(STDOUT_FILENO, fmt::format("{} {}\n", root.at, root.bytes));
   return 0;
-} catch (const Error& error) {
-  std::fputs(error.what(), stderr);
-  return error.code() == ErrorCode::damaged ? kTableIsDamaged : 1;
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);
-  return 1;
+  return code_of(error) == ErrorCode::damaged ? kTableIsDamaged : 1;
 }
 
 }  // namespace lamella::image::files
