@@ -4,6 +4,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,7 +30,8 @@ func (d *driver) createDisk(id string, request *csi.CreateVolumeRequest, class p
 		if origin == nil {
 			return status.Errorf(codes.Aborted, "'%s' was removed meanwhile", name)
 		}
-		if least := wanted.GetRequiredBytes(); least > 0 && least < origin.SizeBytes {
+		// The source's own size was rounded up to a block.
+		if least := wanted.GetRequiredBytes(); least > 0 && least <= origin.SizeBytes-blockBytes {
 			return tooSmall(least, origin.SizeBytes)
 		}
 		if size, err = chooseSize(wanted, origin.SizeBytes); err != nil {
@@ -99,24 +101,23 @@ func (d *driver) withFittingImage(class parameters, wanted *csi.CapacityRange, w
 	if status.Code(refusal) != codes.OutOfRange || !isContainerImage(class.image) || roomy == nil {
 		return refusal
 	}
+	if wanted.GetRequiredBytes() == 0 {
+		wanted = &csi.CapacityRange{RequiredBytes: wanted.GetLimitBytes() / blockBytes * blockBytes}
+	}
 	size, err := chooseSize(wanted, 0)
 	if err != nil {
 		return err
 	}
 	// The orchestrator repeats a refused call for ever, and each import fetches the image again.
 	if size <= roomy.ChangedBytes {
-		return imageDoesNotFit(class, size)
+		return status.Errorf(codes.OutOfRange, "'%s' takes more than %s; ask for a larger volume",
+			class.image, sizeText(size))
 	}
 	return d.withImage(class, size, work)
 }
 
-func imageDoesNotFit(class parameters, size int64) error {
-	return status.Errorf(codes.OutOfRange, "the files of '%s' do not fit in %s; ask for more",
-		class.image, sizeText(size))
-}
-
 // withImage runs work while this node has the image of a class. A container image is imported once
-// for the whole store, so that its volumes share their data. A size of 0 leaves that to the import.
+// for the whole store, so that its volumes share their data. With a size of 0, the import chooses one.
 func (d *driver) withImage(class parameters, size int64, work func(name string) error) error {
 	name := class.image
 	if isContainerImage(name) {
@@ -157,9 +158,10 @@ func (d *driver) importImage(class parameters, name string, size int64) error {
 		request["size_bytes"] = size
 	}
 	err := ignoring("exists", d.daemon.post("import", request))
-	// The same image has been imported without a size.
-	if size > 0 && refusedAs(err, "invalid") {
-		return imageDoesNotFit(class, size)
+	// An import without a size has worked, so only the size can be at fault.
+	var refusal *daemonError
+	if size > 0 && errors.As(err, &refusal) && refusal.Code == "invalid" {
+		return status.Errorf(codes.OutOfRange, "%s; ask for a larger volume", refusal.Reason)
 	}
 	if refusedAs(err, "not_found") {
 		return invalid("the parameter image is wrong: %v", err)

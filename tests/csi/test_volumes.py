@@ -49,7 +49,14 @@ def test_a_class_gives_an_image_a_tenant_and_limits(cluster, work):
     assert "base" in cluster.stored()
 
 
-def test_a_claim_need_only_hold_the_files_of_a_container_image(cluster, work):
+def test_a_clone_may_ask_for_the_same_decimal_size_as_its_source(cluster):
+    controller = cluster.controller
+    volume = controller.create("one", 10**9)
+    for name, source in (("clone", volume), ("restored", controller.snapshot(volume, "early"))):
+        assert controller.create(name, 10**9, source=source).size == volume.size == 1_000_001_536
+
+
+def test_a_claim_may_be_smaller_than_the_default_size_of_a_container_image(cluster, work):
     (first, second), content = cluster.nodes, os.urandom(20 * MIB)
     with docker_registry(work / "registry") as host:
         push(layout_of(work / "layout", tar_of(entry("file", content))), f"{host}/app")
@@ -57,7 +64,10 @@ def test_a_claim_need_only_hold_the_files_of_a_container_image(cluster, work):
         assert first.create("one", GIB, **wanted).size == GIB
         before = cluster.stored()
         refusal = first.refuses("OutOfRange", "CreateVolume", **creation("v", 23 * MIB, **wanted))
-        assert "23 MiB" in refusal and cluster.stored() == before
+        assert "fit in 23 MiB" in refusal and "--size" not in refusal and cluster.stored() == before
+        assert first.create("decimal", 10**8, **wanted).size == 100_003_840
+        capped = creation("capped", **wanted) | {"capacity_range": {"limit_bytes": 1900 * MIB + 1}}
+        assert int(first("CreateVolume", **capped)["volume"]["capacity_bytes"]) == 1900 * MIB
     # What is far too small is refused without the registry.
     first.refuses("OutOfRange", "CreateVolume", **creation("v", 16 * MIB, **wanted))
     volume = second.create("two", GIB, **wanted)
