@@ -16,8 +16,9 @@ struct Named {
 };
 Named resolve(const Reader& reader, const std::string& ref);
 Disk resolve_disk(const Reader& reader, const std::string& name);
-// The prefix of the snapshots that a schedule takes.
-inline constexpr std::string_view kAutomaticPrefix = "auto-";
+// The prefixes of the snapshots that a schedule and a rollback take.
+inline constexpr const char* kAutomaticPrefix = "auto-";
+inline constexpr const char* kRollbackPrefix = "before-rollback-";
 // Returns DISK@ with the prefix and the time, to the second.
 std::string name_for_now(const std::string& disk, std::string_view prefix);
 // Returns the same, made unique on this host.

@@ -34,7 +34,7 @@ Rollback::Rollback(const catalog::Reader& reader, const std::string& disk, const
   }
   disk_ = *record;
   policy_ = inherited_policy(target_, ref, disk_.policy);
-  if (!discard) saved_ = unused_name(reader, disk, "before-rollback-");
+  if (!discard) saved_ = unused_name(reader, disk, catalog::kRollbackPrefix);
 }
 
 void Rollback::seal(Snapshots& snapshots) {

@@ -47,7 +47,7 @@ bool still_holds(const Mover::Deps& deps, const std::string& disk,
 void wait_until_names_differ(const Mover::Deps& deps, const std::string& disk) {
   const auto next_second =
       std::chrono::ceil<std::chrono::seconds>(std::chrono::system_clock::now());
-  for (const std::string_view prefix : {std::string_view{}, catalog::kAutomaticPrefix}) {
+  for (const char* prefix : {"", catalog::kAutomaticPrefix, catalog::kRollbackPrefix}) {
     const bool is_used = deps.catalog.read().is_used(catalog::name_for_now(disk, prefix));
     if (is_used) std::this_thread::sleep_for(next_second - std::chrono::system_clock::now());
   }

@@ -87,6 +87,23 @@ def test_both_hosts_of_a_quick_move_can_publish_snapshots_that_are_named_for_the
     assert len([name for name in remote_names(new) if name.startswith("d@")]) == 2
 
 
+def test_both_hosts_of_a_quick_move_can_publish_what_a_rollback_saved(fleet):
+    def roll_back_and_push(host, size):
+        host("snapshot", f"d@{size}")
+        host("resize", "d", size, "--capacity-only")
+        host("rollback", f"d@{size}")
+        host("push", *(name for name in host.names() if "before-rollback" in name))
+
+    old, new = fleet.host(), fleet.host()
+    old("create", "d", "--size", "8M")
+    time.sleep(1 - time.time() % 1)
+    roll_back_and_push(old, "16M")
+    old("hand-over", "d")
+    new("pull", "d")
+    roll_back_and_push(new, "24M")
+    assert len([name for name in remote_names(new) if "before-rollback" in name]) == 2
+
+
 def test_a_disk_is_handed_over_with_its_last_change_and_back(new_host):
     old, new = new_host(), new_host()
     data = noise(1, 2 * MIB)
