@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -30,13 +31,16 @@ def pytest_configure():
     file system alive through an unmount, and the next mount would get the old one back.
     """
     if ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0:
-        tool("mount", "--make-rslave", "/")
+        # It fails in a chroot, whose mounts then stay as they are.
+        subprocess.run(["mount", "--make-rslave", "/"], capture_output=True)
 
 
 def traces(work):
     """The mounts and loop devices that lie under a directory."""
     lines = Path("/proc/self/mounts").read_text().splitlines()
-    lines += [one.read_text() for one in Path("/sys/block").glob("loop*/loop/backing_file")]
+    for device in Path("/sys/block").glob("loop*"):
+        with suppress(OSError):  # It has no file, or another test has just detached it.
+            lines.append((device / "loop/backing_file").read_text())
     return [line for line in lines if str(work) in line]
 
 

@@ -3,11 +3,13 @@
 import os
 import subprocess
 
+import pytest
 from driver import tool, wait_until
 from mounting import needs_loop, traces
 
 
 @needs_loop
+@pytest.mark.skipif(os.getppid() == 0, reason="our parent is outside this PID namespace")
 def test_a_mount_namespace_made_elsewhere_keeps_no_file_system_of_ours(work):
     (work / "top").mkdir()
     tool("mke2fs", "-q", work / "image", "8M")
