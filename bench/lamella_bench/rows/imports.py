@@ -67,11 +67,11 @@ def _growth(space: Workspace) -> Measured:
 
 
 def _importer_of(daemon: int) -> int | None:
-    for status in Path("/proc").glob("[0-9]*/status"):
+    for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            text = status.read_text(errors="replace")
+            text = (process / "status").read_text(errors="replace")
             if text.startswith("Name:\tlamella-import\n") and f"\nPPid:\t{daemon}\n" in text:
-                return int(status.parent.name)
+                return int(process.name)
     return None
 
 

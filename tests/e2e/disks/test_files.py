@@ -5,11 +5,11 @@ import random
 import signal
 import subprocess
 import tarfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from driver import MIB, TIB, allocated, connected, tool, wait_until
+from driver import MIB, TIB, allocated, connected, processes, tool, wait_until
 from file_trees import (
     comparable,
     comparison,
@@ -473,12 +473,7 @@ def stalled_reader(lamella):
     pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(lamella.command("cat", "d:big"), **pipes) as cat:
         assert cat.stdout.read(1)
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            with suppress(OSError):
-                name, _, rest = stat.read_text().rpartition(") ")
-                if name.endswith("(lamella-files") and int(rest.split()[1]) == daemon:
-                    reader = int(stat.parent.name)
-        yield cat, reader
+        yield cat, processes("--exact", "--parent", daemon, "lamella-files")[-1]
 
 
 def test_the_file_sets_the_parsers_timeout(lamella):

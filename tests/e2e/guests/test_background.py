@@ -1,10 +1,9 @@
 """Background commands, and commands that outlive the daemon."""
 
 import signal
-from pathlib import Path
 
 import pytest
-from driver import BUILD, kill, wait_until
+from driver import BUILD, kill, processes, wait_until
 from guests import PATIENCE, detach_words, guest_files, shell
 
 import lamella as package
@@ -17,15 +16,7 @@ def until(flag):
 
 
 def holders_of(lamella):
-    found = []
-    for file in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            words = file.read_bytes().split(b"\0")
-        except OSError:
-            continue
-        if words[1:2] == [b"hold"] and words[2].startswith(bytes(lamella.root)):
-            found.append(file)
-    return found
+    return processes("--full", f"^[^ ]+ hold {lamella.root}")
 
 
 def check_the_command_line(lamella):

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from driver import MIB, connected, kill, wait_until
+from driver import MIB, connected, kill, processes, wait_until
 from qmp import qemu_on
 
 PATTERN = random.Random(1).randbytes(4 * MIB)
@@ -193,12 +193,7 @@ def test_a_dead_worker_is_replaced_within_a_checkpoint(lamella, qemu):
 
 
 def resumers_of(path):
-    found = []
-    for words in Path("/proc").glob("[0-9]*/cmdline"):
-        with suppress(OSError):
-            if words.read_bytes().endswith(b"lamella-resume\0qemu\0" + bytes(path) + b"\0"):
-                found.append(words)
-    return found
+    return processes("--full", f"lamella-resume qemu {path}$")
 
 
 def test_refusals(lamella, qemu):

@@ -47,6 +47,13 @@ def is_running(pid):
     return fields[0] != "Z" or int(fields[17]) > 1
 
 
+def processes(*words):
+    """The pids that pgrep finds. A glob over /proc would fail whenever a process ends under it."""
+    done = subprocess.run(["pgrep", *map(str, words)], capture_output=True, text=True)
+    assert done.returncode in (0, 1), done.stderr
+    return [int(pid) for pid in done.stdout.split()]
+
+
 def kill(pid):
     os.kill(pid, signal.SIGKILL)
     wait_until(lambda: not is_running(pid))

@@ -4,11 +4,10 @@ import os
 import re
 import subprocess
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from driver import BUILD, REPO, tool
+from driver import BUILD, REPO, processes, tool
 
 HEADER = (REPO / "include/lamella/lamella.h").read_text()
 STATUSES = {int(code): name for name, code in re.findall(r"LAMELLA_(\w+) = (\d+)", HEADER)}
@@ -81,12 +80,7 @@ class Host:
         return self("store", self.root, name, base)
 
     def children(self):
-        found = []
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            with suppress(OSError):
-                if stat.read_text().rpartition(") ")[2].split()[1] == str(self.pid):
-                    found.append(int(stat.parent.name))
-        return found
+        return processes("--parent", self.pid)
 
     def footprint(self):
         """Its descriptors and threads."""

@@ -2,11 +2,9 @@
 
 import os
 import random
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
-from driver import Lamella
+from driver import Lamella, processes
 
 # The sizes that the documents speak of take minutes, so by default the tests run smaller.
 FULL_SIZE = os.environ.get("LAMELLA_FULL_SIZE") == "1"
@@ -70,9 +68,4 @@ def fleet(work):
 
 
 def standbys(host):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with suppress(OSError):
-            if path.read_bytes().endswith(b"\0" + bytes(host.root) + b"\0standby\0"):
-                found.append(int(path.parent.name))
-    return found
+    return processes("--full", f" {host.root} standby$")

@@ -8,7 +8,7 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
-from driver import BUILD, REPO, tool
+from driver import BUILD, REPO, processes, tool
 
 # Under nested emulation (nested.py) everything is several times slower again.
 PATIENCE = 900 if "LAMELLA_NESTED_ROOT" in os.environ else 600
@@ -73,14 +73,7 @@ class Guest(subprocess.Popen):
         self.stdin.flush()
 
     def qemu_pid(self):
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            try:
-                name, _, rest = stat.read_text().rpartition(") ")
-            except OSError:
-                continue
-            if "(qemu" in name and int(rest.split()[1]) == self.pid:
-                return int(stat.parent.name)
-        raise AssertionError("no QEMU is running")
+        return processes("--parent", self.pid, "^qemu")[0]
 
 
 @contextmanager
