@@ -83,10 +83,10 @@ class Backend {
                                      const Condition& condition, const Timeout& timeout) = 0;
   // Succeeds even if the object does not exist.
   virtual void remove(const std::string& key, const Timeout& timeout) = 0;
-  // Visits every key under `directory`, at any depth and in any order. `directory` is empty or ends
-  // in '/'. A key that exists throughout the call is never missed, even if it is being replaced.
-  // `visit` may call the back end.
-  virtual void list(const std::string& directory, const std::function<void(const Listed&)>& visit,
+  // Visits every key that starts with `prefix`, at any depth and in any order. A key that exists
+  // throughout the call is never missed, even if it is being replaced. `visit` may call the back
+  // end.
+  virtual void list(const std::string& prefix, const std::function<void(const Listed&)>& visit,
                     const Timeout& timeout) = 0;
 
   // Returns the URL or path of a key, for messages. An empty key stands for the store itself.

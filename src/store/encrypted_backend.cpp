@@ -90,13 +90,13 @@ class EncryptedBackend final : public Backend {
     backend_->remove(key, timeout);
   }
 
-  void list(const std::string& directory, const std::function<void(const Listed&)>& visit,
+  void list(const std::string& prefix, const std::function<void(const Listed&)>& visit,
             const Timeout& timeout) override {
     const auto with_plain_size = [&](Listed listed) {
       if (listed.key != kFormatKey) listed.size = decrypted_size(listed.size);
       visit(listed);
     };
-    backend_->list(directory, with_plain_size, timeout);
+    backend_->list(prefix, with_plain_size, timeout);
   }
 
   std::string place_of(const std::string& key) const override { return backend_->place_of(key); }

@@ -54,12 +54,12 @@ std::string owner_key(const std::string& disk) {
 }
 
 std::string snapshot_refs_directory(const std::string& disk) {
-  return fmt::format("{}snapshots/{}/", kRefsDirectory, disk);
+  return kSnapshotRefsDirectory + disk + '/';
 }
 
 std::string ref_key(const std::string& name) {
   const auto ref = model::Ref::parse(name);
-  return ref.snapshot.empty() ? fmt::format("{}names/{}", kRefsDirectory, ref.base)
+  return ref.snapshot.empty() ? kNameRefsDirectory + ref.base
                               : snapshot_refs_directory(ref.base) + ref.snapshot;
 }
 

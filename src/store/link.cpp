@@ -27,10 +27,10 @@ void Link::remove(const std::string& key) const {
   backend_->remove(key, timeout_);
 }
 
-std::vector<Listed> Link::list(const std::string& directory) const {
+std::vector<Listed> Link::list(const std::string& prefix) const {
   ++traffic_->requests;
   std::vector<Listed> found;
-  backend_->list(directory, [&](const Listed& one) { found.push_back(one); }, timeout_);
+  backend_->list(prefix, [&](const Listed& one) { found.push_back(one); }, timeout_);
   return found;
 }
 

@@ -52,7 +52,7 @@ class Link {
   std::optional<Version> put(const std::string& key, std::string_view bytes,
                              const Condition& condition = {}) const;
   void remove(const std::string& key) const;
-  std::vector<Listed> list(const std::string& directory) const;
+  std::vector<Listed> list(const std::string& prefix) const;
 
   // These throw Damaged if the object is missing. A range comes back short if the object ends
   // early.

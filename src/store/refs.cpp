@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "model/names.h"
 #include "os/encoding.h"
@@ -42,9 +43,9 @@ FoundRef require_ref(const Link& link, const std::string& name) {
 
 namespace {
 
-std::vector<std::string> ref_names_in(const Link& link, const std::string& directory) {
+std::vector<std::string> ref_names_in(const Link& link, const std::string& prefix) {
   std::vector<std::string> names;
-  for (const Listed& listed : link.list(directory)) {
+  for (const Listed& listed : link.list(prefix)) {
     if (auto name = name_in_ref_key(listed.key)) names.push_back(std::move(*name));
   }
   return names;
@@ -69,12 +70,16 @@ std::vector<FoundRef> list_refs(const Link& link, const std::string& directory) 
 }
 
 std::vector<FoundRef> match_refs(const Link& link, const std::string& pattern) {
-  const std::size_t star = pattern.find('*');
-  if (star == std::string::npos) return find_refs(link, {pattern});
-  const std::size_t at = pattern.find('@');
-  if (at < star) model::check_name(pattern.substr(0, at));
+  if (pattern.find('*') == std::string::npos) return find_refs(link, {pattern});
+  const std::size_t end = pattern.find_first_of("*?[\\@");
+  const std::string start = pattern.substr(0, end);
+  const bool is_one_disk = pattern[end] == '@';
+  if (is_one_disk || !start.empty()) model::check_name(start);
   auto names = ref_names_in(
-      link, at < star ? snapshot_refs_directory(pattern.substr(0, at)) : kRefsDirectory);
+      link, is_one_disk ? snapshot_refs_directory(start) : kSnapshotRefsDirectory + start);
+  if (pattern.find('@') == std::string::npos) {
+    std::ranges::move(ref_names_in(link, kNameRefsDirectory + start), std::back_inserter(names));
+  }
   std::erase_if(names, [&](const std::string& name) {
     return ::fnmatch(pattern.c_str(), name.c_str(), 0) != 0;
   });

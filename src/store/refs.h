@@ -23,7 +23,8 @@ std::optional<FoundRef> find_ref(const Link& link, const std::string& name);
 FoundRef require_ref(const Link& link, const std::string& name);
 // Returns the refs sorted by name.
 std::vector<FoundRef> list_refs(const Link& link, const std::string& directory = kRefsDirectory);
-// The same for the names that match a shell pattern. It reads no other refs.
+// The same for the names that match a shell pattern. It reads no other refs, and lists only
+// those that start as the pattern does.
 std::vector<FoundRef> match_refs(const Link& link, const std::string& pattern);
 // Reads the ref's manifest, and checks it against the hash in the ref.
 Manifest read_manifest(const Link& link, const Ref& ref);

@@ -104,14 +104,14 @@ class DirectoryBackend final : public Backend {
     });
   }
 
-  void list(const std::string& directory, const std::function<void(const Listed&)>& visit,
+  void list(const std::string& prefix, const std::function<void(const Listed&)>& visit,
             const Timeout& timeout) override {
-    check_directory(directory);
+    check_prefix(prefix);
     // What a crashed put left shows in no listing, so whoever lists in order to delete would miss
     // it.
-    Attempts attempts = start("list", directory, timeout);
+    Attempts attempts = start("list", prefix, timeout);
     attempts.run([&] { enter(attempts).sweep_staging(); });
-    walk(directory, visit, timeout);
+    walk(prefix, visit, timeout);
   }
 
   std::string place_of(const std::string& key) const override {
@@ -157,7 +157,8 @@ class DirectoryBackend final : public Backend {
     });
   }
 
-  Entries entries_of(const StoreDirectory& store, const std::string& directory) const {
+  Entries entries_of(const StoreDirectory& store, const std::string& prefix) const {
+    const std::string directory = prefix.substr(0, prefix.rfind('/') + 1);
     std::vector<std::string> names;
     {
       const os::Fd held = store.lock(directory, LockMode::shared);
@@ -169,7 +170,8 @@ class DirectoryBackend final : public Backend {
     Entries entries;
     for (const std::string& name : names) {
       const std::string key = directory + name;
-      const auto info = is_key(name) ? store.status_of(key) : std::nullopt;
+      const auto info =
+          is_key(name) && key.starts_with(prefix) ? store.status_of(key) : std::nullopt;
       if (info && S_ISDIR(info->st_mode)) entries.directories.push_back(key + '/');
       if (info && S_ISREG(info->st_mode)) {
         entries.objects.push_back({key, static_cast<std::uint64_t>(info->st_size), info->st_mtime});
@@ -179,10 +181,10 @@ class DirectoryBackend final : public Backend {
     return entries;
   }
 
-  void walk(const std::string& directory, const std::function<void(const Listed&)>& visit,
+  void walk(const std::string& prefix, const std::function<void(const Listed&)>& visit,
             const Timeout& timeout) {
-    Attempts attempts = start("list", directory, timeout);
-    const Entries entries = attempts.run([&] { return entries_of(enter(attempts), directory); });
+    Attempts attempts = start("list", prefix, timeout);
+    const Entries entries = attempts.run([&] { return entries_of(enter(attempts), prefix); });
     for (const Listed& object : entries.objects) visit(object);
     for (const std::string& inner : entries.directories) walk(inner, visit, timeout);
   }

@@ -21,12 +21,9 @@ void check_key(const std::string& key) {
        printable(key));
 }
 
-void check_directory(const std::string& directory) {
-  if (directory.empty()) return;
-  if (!directory.ends_with('/')) {
-    fail(ErrorCode::invalid, "'{}' is no directory of keys; end it with /", printable(directory));
-  }
-  check_key(directory.substr(0, directory.size() - 1));
+void check_prefix(const std::string& prefix) {
+  if (prefix.empty()) return;
+  check_key(prefix.ends_with('/') ? prefix.substr(0, prefix.size() - 1) : prefix);
 }
 
 void fail_oversized(const std::string& place, std::uint64_t max_bytes) {

@@ -116,18 +116,18 @@ class S3Backend final : public Backend {
     client_.send(request_for("DELETE", key), attempts);
   }
 
-  void list(const std::string& directory, const std::function<void(const Listed&)>& visit,
+  void list(const std::string& prefix, const std::function<void(const Listed&)>& visit,
             const Timeout& timeout) override {
-    check_directory(directory);
+    check_prefix(prefix);
     // Without encoding, someone else's key could hold a character that XML cannot.
     S3Request request{.method = "GET",
                       .query = {{"encoding-type", "url"},
                                 {"list-type", "2"},
-                                {"prefix", client_.settings().prefix + directory}},
+                                {"prefix", client_.settings().prefix + prefix}},
                       .max_bytes = kMaxPageBytes};
     for (std::set<std::string> tokens;;) {
-      Attempts attempts = start("list", directory, timeout);
-      const Page page = read_page(client_.send(request, attempts).http, directory, attempts);
+      Attempts attempts = start("list", prefix, timeout);
+      const Page page = read_page(client_.send(request, attempts).http, prefix, attempts);
       for (const Listed& object : page.objects) visit(object);
       if (!page.next) return;
       if (page.next->empty() || !tokens.insert(*page.next).second) {
@@ -205,7 +205,7 @@ class S3Backend final : public Backend {
   }
 
   // A page that is not wholly understood is an error: a key left out could pass for garbage.
-  Page read_page(const HttpResponse& response, const std::string& directory,
+  Page read_page(const HttpResponse& response, const std::string& wanted,
                  const Attempts& attempts) const {
     const auto document = parse_xml(response.body);
     const std::string truncated = document ? document->text_of("IsTruncated") : "";
@@ -219,7 +219,7 @@ class S3Backend final : public Backend {
       if (entry.name != "Contents") continue;
       std::string key = encoded ? url_decoded(entry.text_of("Key")) : entry.text_of("Key");
       const auto size = parse_count(entry.text_of("Size"));
-      if (!size || !key.starts_with(prefix + directory)) fail_not_s3(attempts, "has a bad entry");
+      if (!size || !key.starts_with(prefix + wanted)) fail_not_s3(attempts, "has a bad entry");
       key.erase(0, prefix.size());
       if (!is_key(key)) continue;
       page.objects.push_back(

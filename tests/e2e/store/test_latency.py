@@ -8,6 +8,8 @@ import pytest
 from driver import KIB, MIB, Lamella, wait_until
 from fleet import exported, import_bytes, noise, received
 
+from lamella import Client
+
 BLOCK = 4 * KIB
 
 
@@ -193,3 +195,20 @@ def test_reading_ahead_passes_over_what_is_overwritten(fleet):
         for at in range(0, 8 * MIB, 64 * KIB):
             disk.pread(64 * KIB, at)
     assert received(two) < 9 * MIB
+
+
+def test_a_listing_by_pattern_leaves_other_names_alone(hosts, proxy):
+    root = hosts[0]
+
+    def bytes_listed():
+        proxy.requests.clear()
+        assert [one.name for one in Client(root.root).ls_remote(match="wanted*")] == ["wanted"]
+        return sum(one.downloaded for one in proxy.requests if not one.key)
+
+    root("create", "wanted", "--size", "1M")
+    root("push", "wanted")
+    alone = bytes_listed()
+    for name in change_disks(root, 3, lambda number: noise(number, BLOCK)):
+        root("push", name)
+        root("snapshot", name, "--wait", "store")
+    assert 0 < alone == bytes_listed()

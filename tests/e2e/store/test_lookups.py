@@ -23,11 +23,13 @@ def test_names_are_listed_by_pattern(clients):
         ("a@*", "a@one a@two"),
         ("*@one", "a@one ab@one"),
         ("a*@t*", "a@two ab@two"),
+        ("ab*", "ab ab@one ab@two"),
+        ("a?*", "a@one a@two ab ab@one ab@two"),
         ("b", ""),
         ("b@*", ""),
     ]:
         assert [one.name for one in there.ls_remote(match=pattern)] == expected.split()
-    for pattern in ("../a", "../a@*"):
+    for pattern in ("../a", "../a@*", "../a*"):
         with pytest.raises(package.InvalidError):
             there.ls_remote(match=pattern)
 

@@ -128,6 +128,13 @@ TEST_P(Conformance, ListsDirectoriesAtAnyDepth) {
   EXPECT_EQ(keys_under(*store_, ""), (Keys{"ab/3", "format"}));
 }
 
+TEST_P(Conformance, ListsByTheStartOfAName) {
+  for (const char* key : {"a/b", "a/bc/1", "a/c/b", "ab/2"}) put(key, key);
+  EXPECT_EQ(keys_under(*store_, "a/b"), (Keys{"a/b", "a/bc/1"}));
+  EXPECT_EQ(keys_under(*store_, "ab"), Keys{"ab/2"});
+  EXPECT_EQ(keys_under(*store_, "a/bcd"), Keys{});
+}
+
 TEST_P(Conformance, ListsMoreThanAPage) {
   Keys keys;
   for (int i = 0; i < 1010; ++i) keys.push_back(fmt::format("many/disk@{:04}", i));
@@ -173,8 +180,8 @@ TEST_P(Conformance, BadKeysAreRefused) {
     EXPECT_EQ(failure_of([&] { get(key); }).code, ErrorCode::invalid) << key;
     EXPECT_EQ(failure_of([&] { store_->remove(key, kAmple); }).code, ErrorCode::invalid) << key;
   }
-  for (const char* directory : {"a", "../", "/"}) {
-    EXPECT_EQ(failure_of([&] { keys_under(*store_, directory); }).code, ErrorCode::invalid);
+  for (const char* prefix : {"a b", "../", "a/..", "/"}) {
+    EXPECT_EQ(failure_of([&] { keys_under(*store_, prefix); }).code, ErrorCode::invalid);
   }
 }
 

@@ -206,9 +206,9 @@ class BeforeKeyChange final : public store::Backend {
   void remove(const std::string& key, const store::Timeout& timeout) override {
     inner_->remove(key, timeout);
   }
-  void list(const std::string& directory, const std::function<void(const store::Listed&)>& visit,
+  void list(const std::string& prefix, const std::function<void(const store::Listed&)>& visit,
             const store::Timeout& timeout) override {
-    inner_->list(directory, visit, timeout);
+    inner_->list(prefix, visit, timeout);
   }
   std::string place_of(const std::string& key) const override { return inner_->place_of(key); }
 

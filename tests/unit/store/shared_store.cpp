@@ -70,14 +70,14 @@ class SharedBackend final : public store::Backend {
   }
 
   // In pages, between which others may add and delete.
-  void list(const std::string& directory, const std::function<void(const store::Listed&)>& visit,
+  void list(const std::string& prefix, const std::function<void(const store::Listed&)>& visit,
             const Timeout&) override {
     constexpr std::size_t kPageKeys = 40;
-    if (shared_.sabotage == Sabotage::hide_intents && directory == store::kIntentsDirectory) return;
+    if (shared_.sabotage == Sabotage::hide_intents && prefix == store::kIntentsDirectory) return;
     const auto keys = call(false, [&] {
       std::map<std::uint64_t, std::string> by_birth;
       for (const auto& [key, entry] : shared_.objects) {
-        if (key.starts_with(directory)) by_birth.emplace(entry.born, key);
+        if (key.starts_with(prefix)) by_birth.emplace(entry.born, key);
       }
       return by_birth;
     });
