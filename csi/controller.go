@@ -32,7 +32,7 @@ func (d *driver) CreateVolume(_ context.Context, request *csi.CreateVolumeReques
 	if err != nil {
 		return nil, err
 	}
-	id := nameFor(request.Name)
+	id := idFor(request)
 	unlock, err := d.locks.lock(id)
 	if err != nil {
 		return nil, err
@@ -71,6 +71,12 @@ func checkCreation(request *csi.CreateVolumeRequest) (parameters, error) {
 }
 
 func (d *driver) createVolume(id string, request *csi.CreateVolumeRequest, class parameters) (int64, error) {
+	if other, err := d.idOfNamed(request.Name); err != nil {
+		return 0, err
+	} else if other != "" && other != id {
+		return 0, status.Errorf(codes.AlreadyExists, "the volume '%s' has this name, but started as "+
+			"something else; delete it, or choose another name", other)
+	}
 	if earlier, err := d.daemon.stored(id + "@*"); err != nil {
 		return 0, err
 	} else if len(earlier) > 0 {

@@ -201,9 +201,7 @@ func (p *peers) forwardToAny(ctx context.Context, method string, request any) (a
 func subjectOf(request any) string {
 	switch request := request.(type) {
 	case *csi.CreateVolumeRequest:
-		source := request.VolumeContentSource
-		return cmp.Or(source.GetVolume().GetVolumeId(), source.GetSnapshot().GetSnapshotId(),
-			request.Parameters["image"], nameFor(request.Name))
+		return cmp.Or(sourceOf(request), nameFor(request.Name))
 	case interface{ GetSourceVolumeId() string }:
 		return request.GetSourceVolumeId()
 	case interface{ GetVolumeId() string }:

@@ -44,9 +44,6 @@ func (d *driver) createDisk(id string, request *csi.CreateVolumeRequest, class p
 
 	switch {
 	case source.GetVolume() != nil:
-		if source.GetVolume().VolumeId == id {
-			return 0, noVolume(id)
-		}
 		err = d.withCurrentState(source.GetVolume().VolumeId, func() error {
 			return forkFrom(source.GetVolume().VolumeId)
 		})

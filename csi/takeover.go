@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -17,7 +18,10 @@ const fencingInterval = 2 * time.Second
 func (d *driver) takeOver(name string, confirmed bool, out io.Writer) error {
 	v, err := d.find(name)
 	if isNotFound(err) {
-		v, err = d.find(nameFor(name))
+		var id string
+		if id, err = d.idOfNamed(name); err == nil {
+			v, err = d.find(cmp.Or(id, name))
+		}
 	}
 	if err != nil {
 		return err

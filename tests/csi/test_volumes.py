@@ -190,6 +190,25 @@ def test_wrong_requests_name_their_cause_and_leave_nothing(cluster):
     cluster.assert_empty()
 
 
+def test_a_repeated_creation_must_name_the_same_source(cluster):
+    first, second = cluster.nodes
+    volume = first.create("source")
+    sources = [None, volume, first.snapshot(volume, "a"), first.snapshot(volume, "b")]
+    for source in sources:
+        made = first.create("v", source=source)
+        assert second.create("v", source=source) == made
+        others = [creation("v", source=other) for other in sources if other != source]
+        for request in [*others, creation("v", image="base")]:
+            assert made.id in second.refuses("AlreadyExists", "CreateVolume", **request)
+        assert f"'{made.id}' needs no take-over" in second.take_over("v").stdout
+        # A name that looks like an id is a volume of its own.
+        alike = second.create(made.id.removeprefix("csi-") + ".from-0")
+        assert first.create("v", source=source) == made != alike
+        for one in (made, alike):
+            second("DeleteVolume", volume_id=one.id)
+    assert cluster.stored() == [volume.id, *sources[2:]]
+
+
 def fetch(node, path):
     try:
         with build_opener(ProxyHandler({})).open(f"http://{node.http}/{path}") as response:
